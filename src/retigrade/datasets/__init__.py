@@ -1,0 +1,1 @@
+"""Label tables and folders -> labelled photos; their audit; splits."""

@@ -1,0 +1,50 @@
+"""What a data set is once it has been read."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from retigrade.grades import GRADE_COUNT, Eye
+
+Split = Literal["train", "val", "test"]
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """Say what a label table leaves ambiguous."""
+
+    image_column: str | None = None
+    grade_column: str | None = None
+    patient_column: str | None = None
+    eye_column: str | None = None
+    sheet: str | None = None
+    #: Each value of the grade column -> an ICDR grade, or "ungradable".
+    grade_map: Mapping[str, int | str] | None = None
+
+
+@dataclass(frozen=True)
+class LabelledPhoto:
+    path: Path
+    #: None where the grade is blank or the photo is marked ungradable.
+    grade: int | None
+    split: Split | None = None
+    group: str | None = None
+    patient: str | None = None
+    eye: Eye | None = None
+    #: Its whole row, by column key.
+    cells: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Dataset:
+    photos: list[LabelledPhoto] = field(default_factory=list)
+    #: Rows whose photo was not found, each as "name (table, row)".
+    missing: list[str] = field(default_factory=list)
+    #: Photos that no row names.
+    unlisted: list[Path] = field(default_factory=list)
+
+
+def grade_counts(photos: Iterable[LabelledPhoto]) -> list[int]:
+    grades = [photo.grade for photo in photos]
+    return [grades.count(grade) for grade in range(GRADE_COUNT)]

@@ -1,0 +1,9 @@
+"""The International Clinical Diabetic Retinopathy (ICDR) scale."""
+
+from typing import Literal
+
+GRADE_LABELS = ("No DR", "Mild NPDR", "Moderate NPDR", "Severe NPDR", "Proliferative DR")
+GRADE_COUNT = len(GRADE_LABELS)
+FIRST_REFERABLE_GRADE = 2
+
+Eye = Literal["left", "right"]

@@ -1,0 +1,1 @@
+"""Bytes -> RGB -> field of view -> network input: the one path for training and grading."""

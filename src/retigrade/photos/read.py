@@ -1,0 +1,154 @@
+"""Open a photo by its content, whatever its name says."""
+
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageFile, ImageSequence, UnidentifiedImageError
+
+from retigrade.errors import UnreadablePhotoError
+from retigrade.grades import Eye
+from retigrade.photos.jpeg import decode_jpeg, from_jpeg
+from retigrade.photos.picture import MAX_MEGAPIXELS, Picture, Pixels, check_single, check_size, from_array
+
+PhotoSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
+
+# Room for the largest picture, uncompressed, in 16-bit RGBA.
+_MAX_FILE_BYTES = MAX_MEGAPIXELS * 1_000_000 * 9
+_PILLOW_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
+# EXIF orientation -> (mirror first, quarter turns anticlockwise)
+_TO_UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
+
+
+def open_picture(source: PhotoSource) -> Picture:
+    """Raise UnreadablePhotoError, here or from the picture's `reduced`, where decoding fails."""
+    if not isinstance(source, str | os.PathLike | bytes | Image.Image | np.ndarray):
+        raise TypeError(f"expected a path, bytes, a Pillow image or an array, found {type(source).__name__}")
+    with _as_unreadable():
+        if isinstance(source, np.ndarray):
+            picture = from_array(source)
+        elif isinstance(source, Image.Image):
+            check_size(*source.size)
+            picture = _upright(_from_pillow(source), source)
+        else:
+            with _open_file(source) as file:
+                picture = _from_file(file)
+    return Picture(picture.short_side, _as_unreadable()(picture.reduced))
+
+
+def read_dicom_identity(source: PhotoSource) -> tuple[str | None, Eye | None]:
+    """Patient and eye from a DICOM header, even where the pixels after it are damaged."""
+    if isinstance(source, str | os.PathLike | bytes):
+        with suppress(UnreadablePhotoError), _as_unreadable(), _open_file(source) as file:
+            if _is_dicom(file):
+                from retigrade.photos.dicom import read_patient_and_eye
+
+                return read_patient_and_eye(file)
+    return None, None
+
+
+@contextmanager
+def _as_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except UnreadablePhotoError:
+        raise
+    except Image.DecompressionBombError:
+        raise UnreadablePhotoError(f"too large: over the limit of {MAX_MEGAPIXELS} megapixels") from None
+    except UnidentifiedImageError:
+        raise UnreadablePhotoError("not a JPEG, PNG, TIFF, BMP, WebP or DICOM photo, or its header is corrupt") from None
+    except Exception as error:  # decoders raise all kinds on damaged input
+        if isinstance(error, OSError) and error.strerror:
+            raise UnreadablePhotoError(f"cannot be opened: {error.strerror}") from error
+        raise UnreadablePhotoError(f"truncated or corrupt: {' '.join(str(error).split())}") from error
+
+
+def _open_file(source: str | os.PathLike[str] | bytes) -> BinaryIO:
+    if isinstance(source, bytes):
+        return io.BytesIO(source)
+    status = os.stat(source)
+    if stat.S_ISDIR(status.st_mode):
+        raise UnreadablePhotoError("a folder that cannot be searched for photos")
+    if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
+        raise UnreadablePhotoError("not a regular file")
+    return open(source, "rb")
+
+
+def _is_dicom(file: BinaryIO) -> bool:
+    file.seek(128)
+    return file.read(4) == b"DICM"
+
+
+def _from_file(file: BinaryIO) -> Picture:
+    length = file.seek(0, os.SEEK_END)
+    if not length:
+        raise UnreadablePhotoError("the file is empty")
+    if length > _MAX_FILE_BYTES:
+        raise UnreadablePhotoError(f"too large: the file is over {_MAX_FILE_BYTES // 1_000_000} MB")
+    if _is_dicom(file):
+        from retigrade.photos.dicom import read_dicom  # pydicom is slow to import
+
+        return read_dicom(file)
+    image = Image.open(file, formats=_PILLOW_FORMATS)
+    check_size(*image.size)
+
+    def contents() -> bytes:
+        file.seek(0)
+        return file.read()
+
+    if image.format in ("JPEG", "MPO"):
+        if image.mode != "CMYK":
+            return _upright(from_jpeg(contents(), *image.size), image)
+        decode_jpeg(contents(), *image.size, factor=8)  # Pillow would not notice damage
+    else:
+        check_single(_count_pictures(image))
+    if not _has_deep_colour(image):
+        return _upright(_from_pillow(image), image)
+    # Pillow keeps only the high byte of 16-bit colour, which is black for 12-bit data.
+    samples = cv2.imdecode(np.frombuffer(contents(), np.uint8), cv2.IMREAD_UNCHANGED)
+    if samples is None:
+        raise UnreadablePhotoError("truncated or corrupt: the 16-bit pixels cannot be decoded")
+    picture = from_array(samples[..., [2, 1, 0, 3][: samples.shape[2]]])
+    return picture if image.format == "TIFF" else _upright(picture, image)  # OpenCV turns TIFFs itself
+
+
+def _count_pictures(image: ImageFile.ImageFile) -> int:
+    if image.format != "TIFF":
+        return getattr(image, "n_frames", 1)
+    # Further pages that are smaller are previews.
+    sizes = [page.size for page in ImageSequence.Iterator(image)]
+    image.seek(0)
+    return sum(width * height >= image.width * image.height for width, height in sizes)
+
+
+def _has_deep_colour(image: ImageFile.ImageFile) -> bool:
+    return image.mode in ("RGB", "RGBA") and image.format != "BMP" and any(";16" in str(t.args) for t in image.tile)
+
+
+def _from_pillow(image: Image.Image) -> Picture:
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        from PIL import ImageCms
+
+        ink = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if ink.profile.xcolor_space == "CMYK":
+            image = ImageCms.profileToProfile(image, ink, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
+    if image.mode not in ("RGB", "RGBA", "L", "I", "F") and not image.mode.startswith("I;16"):
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    return from_array(np.asarray(image))
+
+
+def _upright(picture: Picture, image: Image.Image) -> Picture:
+    """Call this after decoding: Pillow turns a TIFF as it loads it, and then drops the tag."""
+    mirror, turns = _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1), (False, 0))
+
+    def reduced(factor: int) -> Pixels:
+        pixels = picture.reduced(factor)
+        return np.ascontiguousarray(np.rot90(pixels[:, ::-1] if mirror else pixels, turns))
+
+    return Picture(picture.short_side, reduced)

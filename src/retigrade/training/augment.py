@@ -1,0 +1,114 @@
+"""Make a batch look as if other cameras took it. Runs on the batch's device."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from retigrade.training.recipe import Augmentation
+
+
+@torch.no_grad()
+def augment(photos: Tensor, settings: Augmentation) -> Tensor:
+    """Take and return RGB in 0-1, black outside the field."""
+    photos = photos.contiguous()
+    field = _field_of(photos)
+    for share, change in ((settings.low_resolution, _lower_resolution), (settings.sharpen, _sharpen)):
+        photos = _for_some(photos, share, change)
+    # The field is moved as a fourth plane, so that its new edge is as hard as a prepared photo's.
+    moved = _move(torch.cat([photos * field, field], dim=1), settings)
+    field = _for_some((moved[:, 3:] > 0.99).float(), settings.outline, _other_outline)
+    photos = _recolour(moved[:, :3], field, settings)
+    for share, change in ((settings.noise, _add_noise), (settings.jpeg, _compress)):
+        photos = _for_some(photos, share, change)
+    return (photos.clamp_(1 / 255, 1) * field).contiguous(memory_format=torch.channels_last)
+
+
+def _field_of(photos: Tensor) -> Tensor:
+    return (photos.sum(1, keepdim=True) > 0).float()
+
+
+def _uniform(photos: Tensor, low: float, high: float, channels: int = 1) -> Tensor:
+    return torch.empty(len(photos), channels, 1, 1, device=photos.device).uniform_(low, high)
+
+
+def _factor(photos: Tensor, strength: float, channels: int = 1) -> Tensor:
+    return _uniform(photos, -strength, strength, channels).exp()
+
+
+def _for_some(photos: Tensor, share: float, change: Callable[[Tensor], Tensor]) -> Tensor:
+    chosen = (torch.rand(len(photos)) < share).nonzero()[:, 0].to(photos.device)  # drawn on the CPU: no GPU wait
+    return photos.index_copy(0, chosen, change(photos[chosen])) if len(chosen) else photos
+
+
+def _axes(photos: Tensor) -> tuple[Tensor, Tensor]:
+    line = torch.linspace(-1, 1, photos.shape[-1], device=photos.device)
+    return line.view(1, 1, 1, -1), line.view(1, 1, -1, 1)
+
+
+def _move(photos: Tensor, settings: Augmentation) -> Tensor:
+    angle = _uniform(photos, -1, 1) * math.radians(settings.rotation)
+    zoom, aspect = _factor(photos, settings.zoom), _factor(photos, settings.aspect / 2)
+    across = zoom * aspect * torch.where(_uniform(photos, 0, 1) < settings.flip, -1, 1)
+    down = zoom / aspect
+    x, y = _axes(photos)
+    cos, sin = angle.cos(), angle.sin()
+    grid = torch.stack([across * cos * x - across * sin * y, down * sin * x + down * cos * y], dim=-1)
+    return functional.grid_sample(photos, grid[:, 0], align_corners=True)
+
+
+def _other_outline(field: Tensor) -> Tensor:
+    x, y = _axes(field)
+    return field * (x**2 + y**2 < _uniform(field, 0.92, 1.1) ** 2) * (y.abs() < _uniform(field, 0.8, 1.1))
+
+
+def _recolour(photos: Tensor, field: Tensor, settings: Augmentation) -> Tensor:
+    strength = settings.colour
+    mean = (photos * field).sum((2, 3), keepdim=True) / field.sum((2, 3), keepdim=True).clamp(min=1)
+    photos = torch.lerp(mean, photos, _factor(photos, strength))
+    photos = torch.lerp(photos.mean(1, keepdim=True), photos, _factor(photos, 1.5 * strength).clamp(max=1 + strength))
+    x, y = _axes(photos)
+    tilt_x, tilt_y, vignette = _uniform(photos, -settings.shading, settings.shading, 3).split(1, dim=1)
+    light = (1 + tilt_x * x + vignette * (x**2 - 0.25)) * (1 + tilt_y * y + vignette * (y**2 - 0.25))
+    photos.mul_(light).mul_(_factor(photos, strength) * _factor(photos, strength / 2, channels=3))
+    return photos.clamp_(1e-4, 1).log_().mul_(_factor(photos, strength)).exp_()
+
+
+def _filtered_inside_field(photos: Tensor, smooth: Callable[[Tensor], Tensor]) -> Tensor:
+    """Dividing by the filtered field keeps the black surround from bleeding in."""
+    return smooth(photos) / smooth(_field_of(photos)).clamp(min=0.01)
+
+
+def _lower_resolution(photos: Tensor) -> Tensor:
+    """Some data sets are all small photos; sharpness must not tell the network where one is from."""
+    size = photos.shape[-1]
+    small = round(size * float(torch.empty(1).uniform_(0.5, 0.8)))
+
+    def there_and_back(planes: Tensor) -> Tensor:
+        shrunk = functional.interpolate(planes, small, mode="bilinear", antialias=True)
+        return functional.interpolate(shrunk, size, mode="bilinear")
+
+    return _filtered_inside_field(photos, there_and_back)
+
+
+def _sharpen(photos: Tensor) -> Tensor:
+    blurred = _filtered_inside_field(photos, lambda planes: functional.avg_pool2d(planes, 3, 1, 1))
+    return torch.lerp(blurred, photos, _uniform(photos, 1, 2.5))
+
+
+def _add_noise(photos: Tensor) -> Tensor:
+    return photos + torch.randn_like(photos) * _uniform(photos, 0, 0.012)
+
+
+def _compress(photos: Tensor) -> Tensor:
+    """JPEG's loss: round the cosine transform of each 8x8 block, coarser at high frequencies."""
+    size = photos.shape[-1]
+    index = torch.arange(8, device=photos.device)
+    cosines = torch.cos((2 * index + 1) * index[:, None] * math.pi / 16) / 2
+    cosines[0] /= math.sqrt(2)
+    blocks = functional.pad(photos, (0, -size % 8, 0, -size % 8)).unfold(2, 8, 8).unfold(3, 8, 8)
+    step = _uniform(photos, 0.5, 2.5)[..., None, None] * (2 + index + index[:, None]) / 255
+    rounded = cosines.T @ ((cosines @ blocks @ cosines.T / step).round() * step) @ cosines
+    return rounded.transpose(3, 4).flatten(4).flatten(2, 3)[..., :size, :size]
