@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+Location = str | os.PathLike[str]
+
 PARTIAL_SUFFIX = ".partial"
 
 

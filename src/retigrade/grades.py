@@ -6,4 +6,5 @@ GRADE_LABELS = ("No DR", "Mild NPDR", "Moderate NPDR", "Severe NPDR", "Prolifera
 GRADE_COUNT = len(GRADE_LABELS)
 FIRST_REFERABLE_GRADE = 2
 
+GradeRule = Literal["median", "most_likely"]
 Eye = Literal["left", "right"]

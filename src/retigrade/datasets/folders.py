@@ -31,6 +31,8 @@ def read_grade_folders(folder: Path, options: TableOptions) -> Dataset:
         names.append(below_split[0])
         dataset.photos.append(LabelledPhoto(photo, grade, split))
     if not dataset.photos:
-        raise DataError(f"{folder}: expected photos in one subfolder per grade (0-4, or No_DR, Mild...), found none.{hint}")
+        raise DataError(
+            f"{folder}: expected photos in one subfolder per grade (0-4, or No_DR, Mild...), found none.{hint}"
+        )
     read_grade.check_scale(names, str(folder))
     return dataset

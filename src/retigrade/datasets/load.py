@@ -10,10 +10,10 @@ from retigrade.datasets.identity import identity_from_name
 from retigrade.datasets.records import Dataset, LabelledPhoto, TableOptions
 from retigrade.datasets.tables import read_label_table
 from retigrade.errors import DataError
+from retigrade.files import Location
 from retigrade.photos.read import read_dicom_identity
 from retigrade.progress import counted, first_few, log
 
-Location = str | os.PathLike[str]
 Data = Location | Sequence[Location]
 
 

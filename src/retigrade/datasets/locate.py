@@ -6,9 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from retigrade.photos.find import PHOTO_SUFFIXES
 from retigrade.progress import first_few
-
-_PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
 
 _Parts = tuple[str, ...]
 
@@ -61,6 +60,6 @@ class PhotoIndex:
 
 def _parts(name: str) -> _Parts:
     plain = unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
-    if plain.endswith(_PHOTO_SUFFIXES):
+    if plain.endswith(PHOTO_SUFFIXES):
         plain = plain.rsplit(".", 1)[0]
     return tuple(part for part in plain.split("/") if part not in ("", ".", "..")) or ("",)

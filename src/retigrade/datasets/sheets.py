@@ -2,12 +2,13 @@
 
 import csv
 import io
+import math
 import re
 from pathlib import Path
 
 import charset_normalizer
 import clevercsv
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from retigrade.errors import DataError
 
@@ -16,6 +17,7 @@ Row = tuple[int, list[str]]
 
 MAX_TABLE_MEGABYTES = 200
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+_MAX_CELLS = 50_000_000
 _SAMPLE_LINES = 200
 
 
@@ -34,14 +36,25 @@ def read_sheets(path: Path) -> dict[str, list[Row]]:
 
 
 def _read_workbook(path: Path) -> dict[str, list[list[str]]]:
-    def text(cell: object) -> str:
-        return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-
     with CalamineWorkbook.from_path(path) as book:
+        merges = path.suffix.lower() != ".ods"  # calamine does not read that format's
         return {
-            name: [[text(cell) for cell in row] for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False)]
-            for name in book.sheet_names
+            name: _cells(book.get_sheet_by_name(name, load_merged_cells=merges), merges) for name in book.sheet_names
         }
+
+
+def _cells(sheet: CalamineSheet, merges: bool) -> list[list[str]]:
+    if sheet.end and math.prod(index + 1 for index in sheet.end) > _MAX_CELLS:
+        raise CalamineError(f"sheet {sheet.name!r} spans over {_MAX_CELLS:,} cells")
+    rows = [
+        [str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell) for cell in row]
+        for row in sheet.to_python(skip_empty_area=False)
+    ]
+    # A patient's cell is often merged over the rows of both eyes.
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges if merges else ():
+        for row in rows[top + 1 : bottom + 1] if left == right else ():
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
 
 
 def _read_text(path: Path) -> list[list[str]]:

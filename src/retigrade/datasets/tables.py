@@ -46,7 +46,9 @@ def read_label_table(path: Path, options: TableOptions) -> Dataset:
                 continue
             first_number, first_grade = first_listed.setdefault(photo, (number, grade))
             if first_grade != grade:
-                raise ValueError(f"expected one grade for {photo}, found {written!r} here and another in row {first_number}")
+                raise ValueError(
+                    f"expected one grade for {photo}, found {written!r} here and another in row {first_number}"
+                )
             # Group numbers start afresh in every data set.
             group = None if is_blank(row.get("group", "")) else f"{os.path.abspath(path.parent)}:{row['group']}"
             dataset.photos.append(LabelledPhoto(photo, grade, split, group, patient, eye, cells))

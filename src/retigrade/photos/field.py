@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from retigrade.photos.picture import Pixels
 
 Box = tuple[float, float, float, float]
-_Points = NDArray[np.float64]
+_Points = NDArray[np.floating]
 
 _SMALLEST_SHARE_OF_FRAME = 0.08
 _SMALLEST_SIDE = 16

@@ -8,6 +8,7 @@ from pathlib import Path
 from retigrade.files import PARTIAL_SUFFIX
 
 TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods"})
+PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
 #: Folders that hold this file were written by Retigrade; their pictures are not input.
 OUTPUT_MARKER = ".retigrade-output"
 
@@ -28,6 +29,12 @@ class Listing:
     passed_over: list[Path] = field(default_factory=list)
 
 
+def may_be_photo(name: str) -> bool:
+    """Take a file's name, or its place in a folder with forward slashes."""
+    is_litter = any(_LITTER.fullmatch(part) for part in name.split("/"))
+    return not is_litter and os.path.splitext(name)[1].lower() not in _NOT_PHOTO_SUFFIXES
+
+
 def list_folder(folder: Path) -> Listing:
     """Search to any depth, in name order, following links to each folder once."""
     listing = Listing()
@@ -44,6 +51,5 @@ def list_folder(folder: Path) -> Listing:
         listing.passed_over += [here / name for name in folders if _LITTER.fullmatch(name)]
         folders[:] = sorted(name for name in folders if not _LITTER.fullmatch(name))
         for name in sorted(names):
-            is_other = _LITTER.fullmatch(name) or os.path.splitext(name)[1].lower() in _NOT_PHOTO_SUFFIXES
-            (listing.passed_over if is_other else listing.photos).append(here / name)
+            (listing.photos if may_be_photo(name) else listing.passed_over).append(here / name)
     return listing

@@ -1,15 +1,17 @@
 """Turn a picture into the square that networks see."""
 
 from dataclasses import dataclass
+from typing import Final
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from retigrade.photos.field import Field, find_field
+from retigrade.photos.field import Box, Field, find_field
 from retigrade.photos.picture import Picture, Pixels
 
 #: Model folders name the preparation that they were trained with.
-PREPARATION = "field-square-1"
+PREPARATION: Final = "field-square-1"
 # The rim blends into the surround, so it would tell a white one from a black one.
 _RIM = 0.008
 
@@ -18,34 +20,42 @@ _RIM = 0.008
 class Prepared:
     #: The field of view, stretched to a square and black outside.
     pixels: Pixels
+    #: Where `pixels` lie in the upright photo, as shares of its width and height.
+    box: Box
     #: The field's width and height in the original's pixels.
     field_size: tuple[float, float]
+
+    @property
+    def aspect(self) -> float:
+        """Width over height, which undoes the stretch to a square."""
+        return round(self.field_size[0] / self.field_size[1], 3)
 
 
 def prepare(picture: Picture, size: int) -> Prepared | None:
     """Return None where the picture has no field of view."""
-    factor = _reduction(picture.short_side, size)
+    factor = reduction_for(picture.short_side, size)
     pixels = picture.reduced(factor)
     field = find_field(pixels)
-    if field and (finer := _reduction(field.short_side * factor, size)) < factor:
+    if field and (finer := reduction_for(field.short_side * factor, size)) < factor:
         # Wide margins left too few pixels on the field.
         factor, pixels = finer, picture.reduced(finer)
         field = find_field(pixels)
     if field is None:
         return None
-    left, top, right, bottom = field.box
-    return Prepared(_cut_out(pixels, field, size), ((right - left) * factor, (bottom - top) * factor))
+    low, high = np.array(field.box[:2]), np.array(field.box[2:])
+    rim = (high - low) * _RIM
+    left, top, right, bottom = (np.array([low + rim, high - rim]) / pixels.shape[1::-1]).ravel().tolist()
+    width, height = ((high - low) * factor).tolist()
+    return Prepared(_cut_out(pixels, field, rim, size), (left, top, right, bottom), (width, height))
 
 
-def _reduction(side: float, size: int) -> int:
+def reduction_for(side: float, size: int) -> int:
     """The largest power of two that leaves at least `size` pixels."""
     return 1 << max(0, int(side // size).bit_length() - 1)
 
 
-def _cut_out(pixels: Pixels, field: Field, size: int) -> Pixels:
-    low, high = np.array(field.box[:2]), np.array(field.box[2:])
-    rim = (high - low) * _RIM
-    low, high = low + rim, high - rim
+def _cut_out(pixels: Pixels, field: Field, rim: NDArray[np.float64], size: int) -> Pixels:
+    low, high = np.array(field.box[:2]) + rim, np.array(field.box[2:]) - rim
     # Sampled at twice the size, then averaged: a sub-pixel crop with no aliasing.
     step = (high - low) / (2 * size)
     origin = low + step / 2 - 0.5

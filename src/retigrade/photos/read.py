@@ -62,7 +62,9 @@ def _as_unreadable() -> Iterator[None]:
     except Image.DecompressionBombError:
         raise UnreadablePhotoError(f"too large: over the limit of {MAX_MEGAPIXELS} megapixels") from None
     except UnidentifiedImageError:
-        raise UnreadablePhotoError("not a JPEG, PNG, TIFF, BMP, WebP or DICOM photo, or its header is corrupt") from None
+        raise UnreadablePhotoError(
+            "not a JPEG, PNG, TIFF, BMP, WebP or DICOM photo, or its header is corrupt"
+        ) from None
     except Exception as error:  # decoders raise all kinds on damaged input
         if isinstance(error, OSError) and error.strerror:
             raise UnreadablePhotoError(f"cannot be opened: {error.strerror}") from error
@@ -107,6 +109,8 @@ def _from_file(file: BinaryIO) -> Picture:
             return _upright(from_jpeg(contents(), *image.size), image)
         decode_jpeg(contents(), *image.size, factor=8)  # Pillow would not notice damage
     else:
+        if image.format == "PNG":
+            Image.open(io.BytesIO(contents())).verify()  # decoding alone skips the pixels' checksums
         check_single(_count_pictures(image))
     if not _has_deep_colour(image):
         return _upright(_from_pillow(image), image)

@@ -2,6 +2,8 @@
 
 import os
 
-# PyTorch reads this once. Without huge pages, page faults take half of a training step on a CPU.
-os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+from retigrade.extras import require_extra
+
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+require_extra("train", "torch", "timm", "accelerate", "onnx", "onnxscript", "safetensors")

@@ -14,6 +14,7 @@ from retigrade.datasets.scan import Scan, scan_photos
 from retigrade.datasets.splits import assign_splits, related_groups
 from retigrade.errors import DataError
 from retigrade.files import written_whole
+from retigrade.models.record import RecordedPhoto, with_recorded_splits
 from retigrade.photos.picture import Pixels
 from retigrade.photos.prepare import PREPARATION
 from retigrade.progress import counted, first_few, log
@@ -38,15 +39,21 @@ class TrainingData:
 
     def digest(self) -> str:
         """The same wherever the same photos, grades and splits lie."""
-        return hashlib.sha256(self.fingerprints.tobytes() + self.grades.tobytes() + str(self.splits).encode()).hexdigest()
+        return hashlib.sha256(
+            self.fingerprints.tobytes() + self.grades.tobytes() + str(self.splits).encode()
+        ).hexdigest()
 
 
-def load_training_data(photos: list[LabelledPhoto], recipe: Recipe, cache: Path) -> TrainingData:
+def load_training_data(
+    photos: list[LabelledPhoto], recipe: Recipe, cache: Path, earlier: list[RecordedPhoto]
+) -> TrainingData:
+    """A photo with no split of its own keeps the one that it has in `earlier`, the starting model's record."""
     pixels, scan = _cached([photo.path for photo in photos], recipe.size, cache)
     if scan.failures:
         causes = (f"{photos[position].path} ({cause})" for position, cause in scan.failures.items())
         log.warning("Left out %s: %s", counted(len(scan.failures), "unreadable photo"), first_few(causes))
     groups = related_groups(photos, scan.fingerprints)
+    photos = with_recorded_splits(photos, scan.fingerprints, earlier)
     splits = assign_splits(photos, groups, recipe.validation_share, recipe.test_share, recipe.seed)
     if leaks := [photo.path for photo, split in zip(photos, splits, strict=True) if split is None]:
         log.warning(

@@ -21,6 +21,7 @@ from retigrade.parallel import ordered_map
 from retigrade.progress import track
 from retigrade.training.augment import augment
 from retigrade.training.data import TrainingData
+from retigrade.training.depthwise import speed_up_depthwise
 from retigrade.training.losses import grading_loss, ranked_probability_score
 from retigrade.training.network import Network, as_batch
 from retigrade.training.recipe import Recipe
@@ -50,6 +51,8 @@ class Loop:
     ) -> None:
         self._data, self._recipe, self._accelerator, self._checkpoint = data, recipe, accelerator, checkpoint
         self._network = network.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if accelerator.device.type == "cpu":
+            speed_up_depthwise(network)
         self._average = ModelEmaV3(network, decay=recipe.weight_average, use_warmup=True, warmup_power=1)
         optimizer = torch.optim.AdamW(param_groups_weight_decay(network, recipe.weight_decay), fused=True)
         self._model, self._optimizer = accelerator.prepare(network, optimizer)
@@ -91,7 +94,7 @@ class Loop:
             if epoch_is_over and self._accelerator.is_main_process:
                 show(state)
             last_step = time.monotonic()
-        self._network.load_state_dict(state.best_weights)
+        self._accelerator.unwrap_model(self._model, keep_fp32_wrapper=False).load_state_dict(state.best_weights)
 
     def _should_stop(self) -> bool:
         return self.state.diverged or 0 < self._recipe.patience <= len(self.state.history) - self.state.best_epoch
@@ -113,7 +116,9 @@ class Loop:
 
     def _step(self, pixels: Tensor, grades: Tensor) -> None:
         recipe, state, accelerator = self._recipe, self.state, self._accelerator
-        torch.manual_seed(np.random.SeedSequence([recipe.seed, state.step, accelerator.process_index]).generate_state(1)[0])
+        torch.manual_seed(
+            np.random.SeedSequence([recipe.seed, state.step, accelerator.process_index]).generate_state(1)[0]
+        )
         for group in self._optimizer.param_groups:
             group["lr"] = recipe.learning_rate * rate_factor(state.step, self._steps, recipe.warmup)
         weights = torch.from_numpy(self._rarity)[grades].float() if recipe.balance == "weights" else torch.ones(1)

@@ -15,12 +15,13 @@ from retigrade.training.recipe import Recipe
 class Network(nn.Module):
     """RGB in 0-1, shaped (photos, 3, size, size) -> one logit for each grade."""
 
+    backbone: Any
     mean: Tensor
     deviation: Tensor
 
     def __init__(self, recipe: Recipe, pretrained: bool) -> None:
         super().__init__()
-        self.backbone: Any = _create_backbone(recipe, pretrained)
+        self.backbone = _create_backbone(recipe, pretrained)
         self.is_local = recipe.normalise == "local"
         self.register_buffer("mean", torch.tensor(self.backbone.pretrained_cfg["mean"]).view(1, 3, 1, 1))
         self.register_buffer("deviation", torch.tensor(self.backbone.pretrained_cfg["std"]).view(1, 3, 1, 1))
@@ -55,7 +56,7 @@ def local_contrast(photos: Tensor) -> Tensor:
     return (photos - enlarged(background)) * (enlarged(gain) * field)
 
 
-def _create_backbone(recipe: Recipe, pretrained: bool) -> nn.Module:
+def _create_backbone(recipe: Recipe, pretrained: bool) -> Any:
     if not timm.is_model(recipe.backbone):
         raise RetigradeError(f"timm has no backbone {recipe.backbone!r}; timm.list_pretrained() lists them")
     options: dict[str, Any] = {"num_classes": GRADE_COUNT, "drop_rate": recipe.dropout}

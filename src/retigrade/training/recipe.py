@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from retigrade.errors import RetigradeError
+from retigrade.files import Location
+from retigrade.grades import GradeRule
 
 _FOLDER = Path(__file__).parent / "recipes"
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -58,7 +60,7 @@ class Recipe(_Strict):
     test_share: float = Field(ge=0, lt=0.5)
     augment: Augmentation
 
-    grade_rule: Literal["median", "most_likely"]
+    grade_rule: GradeRule
     referral_sensitivity: float = Field(gt=0, le=1)
     highest_referral_threshold: float = Field(gt=0, le=0.5)
     gate: Literal["built-in", "learn"]
@@ -66,7 +68,7 @@ class Recipe(_Strict):
     terms: str
 
 
-def load_recipe(name_or_file: str | Path, *changes: Mapping[str, Any]) -> Recipe:
+def load_recipe(name_or_file: Location, *changes: Mapping[str, Any]) -> Recipe:
     """The default recipe, overlaid by the named one, then by `changes`, whose keys may be dotted."""
     shipped = {path.stem: path for path in sorted(_FOLDER.glob("*.toml"))}
     path = shipped.get(str(name_or_file), Path(name_or_file))

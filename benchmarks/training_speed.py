@@ -1,0 +1,75 @@
+"""Epochs after the first on 12 MP photos, beside a plain torchvision ImageFolder loop."""
+
+import csv
+import statistics
+import tempfile
+from pathlib import Path
+
+import timm
+import torch
+from common import RETIGRADE, camera_jpegs, parser, report, run, seconds
+from PIL import Image
+from torchvision import datasets, transforms
+
+from retigrade.models.folder import load_model
+from retigrade.parallel import usable_cores
+from retigrade.training.recipe import load_recipe
+
+EPOCHS = 3
+
+
+def write_photos(originals: list[Path], folder: Path) -> None:
+    """Each original is turned to several angles, since copies would count as duplicates."""
+    for number, original in enumerate(originals):
+        with Image.open(original) as photo:
+            for angle in range(0, 360, 72):
+                path = folder / ("val" if number < 2 else "train") / str(number % 5) / f"{number}-{angle}.jpg"
+                path.parent.mkdir(parents=True, exist_ok=True)
+                photo.rotate(angle).save(path, quality=80)
+
+
+def plain_rate(folder: Path) -> float:
+    recipe = load_recipe("default")
+    steps = [
+        transforms.Resize((recipe.size, recipe.size)),
+        transforms.RandomHorizontalFlip(),
+        transforms.RandomRotation(180),
+        transforms.ColorJitter(0.3, 0.3, 0.3),
+        transforms.ToTensor(),
+    ]
+    photos = datasets.ImageFolder(folder, transforms.Compose(steps))
+    loader = torch.utils.data.DataLoader(
+        photos, recipe.batch_size, shuffle=True, num_workers=usable_cores(), persistent_workers=True
+    )
+    network = timm.create_model(recipe.backbone, num_classes=5)
+    optimizer = torch.optim.AdamW(network.parameters())
+
+    def epoch() -> None:
+        for pixels, grades in loader:
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(network(pixels), grades).backward()
+            optimizer.step()
+
+    return len(photos) / statistics.mean([seconds(epoch) for _ in range(EPOCHS)][1:])
+
+
+def our_rate(folder: Path, out: Path) -> float:
+    run(*RETIGRADE, "train", folder, "--out", out, "--from", "built-in", "--set", f"epochs={EPOCHS}")
+    photos = sum(load_model(out).manifest.training["photos_by_grade"]["train"])
+    epochs = list(csv.DictReader(Path(f"{out}.run/metrics.csv").read_text().splitlines()))
+    return photos / statistics.mean(float(epoch["train_seconds"]) for epoch in epochs[1:])
+
+
+def main() -> None:
+    data = parser(__doc__).parse_args().data
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "photos")
+        write_photos(camera_jpegs(data), folder)
+        ours, plain = our_rate(folder, Path(scratch, "model")), plain_rate(folder / "train")
+    report(
+        {"retigrade train: photos a second": ours, "ImageFolder loop: photos a second": plain, "times": ours / plain}
+    )
+
+
+if __name__ == "__main__":
+    main()

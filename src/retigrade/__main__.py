@@ -1,0 +1,3 @@
+from retigrade.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The command line: parse, call, show. Commands import their work late, so that --help is instant."""

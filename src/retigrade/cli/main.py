@@ -1,0 +1,57 @@
+"""The `retigrade` command."""
+
+import io
+import logging
+import signal
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from retigrade.cli import data, grade, learn, serve
+from retigrade.cli.options import printable
+from retigrade.errors import RetigradeError
+from retigrade.progress import log, show_bars
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (grade.demo, grade.grade, data.check, learn.train, data.evaluate, learn.calibrate, serve.serve):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"retigrade {version('retigrade')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Grade diabetic retinopathy (ICDR 0-4) from fundus photographs. For research; not a cleared medical device."""
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time: a progress bar replaces the stream while it is drawn.
+        print(printable(record.getMessage()), file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    log.addHandler(_ToStandardError())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    show_bars.set(sys.stderr.isatty())
+    # What is wrong with a photo goes in its row; these would also print patients' details.
+    warnings.filterwarnings("ignore", module="PIL|pydicom")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, removing partial files
+    try:
+        app(prog_name="retigrade")
+    except (RetigradeError, OSError) as error:
+        log.error("Error: %s", error)
+        sys.exit(2)

@@ -1,0 +1,132 @@
+"""Figures of merit. One that the photos do not define is NaN."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from retigrade.grades import FIRST_REFERABLE_GRADE, GRADE_COUNT
+from retigrade.grading.decide import Floats
+from retigrade.grading.result import Result
+
+Figures = dict[str, float]
+Flags = NDArray[np.bool_]
+
+_CALIBRATION_BINS = 10
+_GRADES = np.arange(GRADE_COUNT)
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """What is true and what the model said, with one row for each photo."""
+
+    truth: NDArray[np.intp]
+    graded: Flags
+    #: These three mean nothing where `graded` is false.
+    grade: NDArray[np.intp]
+    probabilities: Floats
+    refer: Flags
+
+    @classmethod
+    def of(cls, truth: Sequence[int | None], results: Sequence[Result]) -> Self:
+        return cls(
+            np.array(truth, np.intp),
+            np.array([result.status == "graded" for result in results]),
+            np.array([result.grade or 0 for result in results]),
+            np.array([result.probabilities or (0.0,) * GRADE_COUNT for result in results]),
+            np.array([bool(result.refer) for result in results]),
+        )
+
+    @cached_property
+    def ranks(self) -> dict[int, NDArray[np.intp]]:
+        """By grade: each photo's rank in the chance of that grade or worse."""
+        return {
+            first: np.unique(self.probabilities[:, first:].sum(axis=1), return_inverse=True)[1]
+            for first in (1, FIRST_REFERABLE_GRADE)
+        }
+
+    @cached_property
+    def confidence(self) -> Floats:
+        """The probability of the grade that was given."""
+        return np.asarray(self.probabilities[np.arange(len(self.grade)), self.grade])
+
+
+def measure(outcomes: Outcomes, counts: Floats | None = None) -> Figures:
+    """Every figure, under a dotted name. `counts` says how often each photo counts, for resampling."""
+    counts = np.ones(len(outcomes.truth)) if counts is None else counts
+    graded = counts * outcomes.graded
+    figures = confusion_figures(confusion_matrix(outcomes, graded))
+    for name, first, flagged in (
+        ("referable", FIRST_REFERABLE_GRADE, outcomes.refer),
+        ("any_retinopathy", 1, outcomes.grade > 0),
+    ):
+        diseased = outcomes.truth >= first
+        figures |= _screening(name, diseased, flagged, graded)
+        figures[f"{name}.auc"] = area_under_roc(outcomes.ranks[first], diseased, graded)
+    referable = outcomes.truth >= FIRST_REFERABLE_GRADE
+    figures |= _screening("referable_with_retakes", referable, outcomes.refer | ~outcomes.graded, counts)
+    photos, stated, right = reliability(outcomes, graded)
+    figures["calibration_error"] = float(_ratio(np.abs(stated - right).sum(), photos.sum()))
+    figures["ungraded_share"] = float(1 - _ratio(graded.sum(), counts.sum()))
+    shares = _ratio(*(np.bincount(outcomes.truth, weights, GRADE_COUNT) for weights in (counts - graded, counts)))
+    return figures | {f"per_grade.{grade}.ungraded_share": share for grade, share in enumerate(shares.tolist())}
+
+
+def confusion_matrix(outcomes: Outcomes, counts: Floats) -> Floats:
+    """Rows are true grades, columns the model's."""
+    cells = np.bincount(outcomes.truth * GRADE_COUNT + outcomes.grade, counts, GRADE_COUNT**2)
+    return cells.reshape(GRADE_COUNT, GRADE_COUNT).astype(float)
+
+
+def confusion_figures(matrix: Floats) -> Figures:
+    total, right, true, given = matrix.sum(), matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)
+    distances = (_GRADES - _GRADES[:, None]) ** 2
+    per_grade = {
+        "precision": _ratio(right, given),
+        "recall": _ratio(right, true),
+        "specificity": _ratio(total - true - given + right, total - true),
+        "f1": _ratio(2 * right, true + given),
+    }
+    # Means are over the grades that occur. One that occurs but is never given must pull precision down.
+    present = true > 0
+    for_mean = per_grade | {"precision": np.nan_to_num(per_grade["precision"])}
+    macro = {name: float(_ratio(values[present].sum(), present.sum())) for name, values in for_mean.items()}
+    for name in ("precision", "f1"):
+        per_grade[name][~present] = np.nan
+    return {
+        "accuracy": float(_ratio(right.sum(), total)),
+        "kappa": float(1 - _ratio((distances * matrix).sum() * total, (distances * np.outer(true, given)).sum())),
+        "balanced_accuracy": macro["recall"],
+        "mean_of_recall_and_specificity": (macro["recall"] + macro["specificity"]) / 2,
+        **{f"macro.{name}": value for name, value in macro.items()},
+        **{f"per_grade.{grade}.{name}": float(per_grade[name][grade]) for grade in _GRADES for name in per_grade},
+    }
+
+
+def area_under_roc(ranks: NDArray[np.intp], positive: Flags, counts: Floats) -> float:
+    """The chance that a positive outranks a negative; a tie counts half."""
+    positives, negatives = (np.bincount(ranks, counts * side) for side in (positive, ~positive))
+    wins = (positives * (negatives.cumsum() - negatives / 2)).sum()
+    return float(_ratio(wins, positives.sum() * negatives.sum()))
+
+
+def reliability(outcomes: Outcomes, counts: Floats) -> list[NDArray[Any]]:
+    """For each tenth of confidence: the photos in it, their summed confidence, and how many were right."""
+    bins = np.minimum(outcomes.confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(np.intp)
+    sums = (counts, counts * outcomes.confidence, counts * (outcomes.grade == outcomes.truth))
+    return [np.bincount(bins, weights, _CALIBRATION_BINS) for weights in sums]
+
+
+def _screening(name: str, diseased: Flags, flagged: Flags, counts: Floats) -> Figures:
+    cleared, false_alarms, missed, found = np.bincount(2 * diseased + flagged, counts, 4)
+    return {
+        f"{name}.sensitivity": float(_ratio(found, found + missed)),
+        f"{name}.specificity": float(_ratio(cleared, cleared + false_alarms)),
+    }
+
+
+def _ratio(part: Any, whole: Any) -> Floats:
+    return np.asarray(np.divide(part, whole, out=np.full(np.shape(part), np.nan), where=np.asarray(whole) > 0))

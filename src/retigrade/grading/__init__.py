@@ -1,0 +1,1 @@
+"""Photos -> results: the networks, the quality gate, calibration and referral."""

@@ -1,0 +1,38 @@
+"""The quality gate: which pictures get no grade, and what to tell the photographer."""
+
+import math
+
+import numpy as np
+
+from retigrade.grading.decide import Floats
+from retigrade.photos.prepare import Prepared
+
+#: What each value of a network's `quality` output is the chance of.
+QUALITY_CLASSES = ("gradable", "not_fundus", "dark", "washed_out", "blurred")
+ADVICE = {
+    "blank": "no retina in the picture: it is blank, or the eye is a tiny part of it; check the flash and lens cap",
+    "small": "too small: send the photo as the camera saved it, not a thumbnail",
+    "grey": "not in colour: take a colour fundus photograph, not a red-free one or a scan",
+    "not_fundus": "not a colour fundus photograph: check that this is the right file",
+    "dark": "too dark: raise the flash, let the pupil widen and keep the eyelid clear, then retake",
+    "washed_out": "washed out: lower the flash, clean the lens and check the working distance, then retake",
+    "blurred": "blurred or hazy: refocus, clean the lens and retake; if it stays hazy, refer for an eye examination",
+}
+
+_SMALLEST_FIELD = 128
+_LEAST_COLOUR = 1.5
+_DARK_LEVEL = 24
+
+
+def plain_fault(prepared: Prepared) -> str | None:
+    """Faults that need no network."""
+    if math.sqrt(math.prod(prepared.field_size)) < _SMALLEST_FIELD:
+        return ADVICE["small"]
+    sample = prepared.pixels[::8, ::8]
+    if np.ptp(sample, axis=2).mean() < _LEAST_COLOUR:
+        return ADVICE["dark" if sample.mean() < _DARK_LEVEL else "grey"]
+    return None
+
+
+def likeliest_fault(quality: Floats) -> str:
+    return ADVICE[QUALITY_CLASSES[1 + int(quality[1:].argmax())]]

@@ -1,0 +1,25 @@
+"""Run an exported network."""
+
+import onnxruntime
+
+from retigrade.grading.decide import Floats
+from retigrade.photos.picture import Pixels
+
+
+class Runtime:
+    """Many threads may call it at once."""
+
+    def __init__(self, graph: bytes) -> None:
+        onnxruntime.disable_telemetry_events()  # for hosts that imported it before we set its variable
+        options = onnxruntime.SessionOptions()
+        # One photo on each core is faster than all cores on one photo, and gives the same sums on any number.
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 3
+        available = onnxruntime.get_available_providers()
+        providers = [name for name in ("CUDAExecutionProvider", "CPUExecutionProvider") if name in available]
+        self._session = onnxruntime.InferenceSession(graph, options, providers=providers)
+        self._outputs = [output.name for output in self._session.get_outputs()]
+
+    def __call__(self, pixels: Pixels) -> dict[str, Floats]:
+        values = self._session.run(None, {"photo": pixels[None]})
+        return {name: value[0] for name, value in zip(self._outputs, values, strict=True)}

@@ -1,0 +1,1 @@
+"""The model folder: its manifest, reading and writing; the built-in model."""

@@ -1,0 +1,82 @@
+"""Read and write model folders."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from retigrade.errors import ModelError, RetigradeError
+from retigrade.files import Location, write_text, written_whole
+from retigrade.models.manifest import FORMAT, GATE_FILE, MANIFEST_FILE, NETWORK_FILE, WEIGHTS_FILE, Manifest
+
+BUILT_IN_NAME = "built-in"
+BUILT_IN_FOLDER = Path(__file__).parent / "builtin"
+
+
+@dataclass(frozen=True)
+class Model:
+    folder: Path
+    manifest: Manifest
+    #: The folder's name and a digest of the manifest, which covers weights, calibration and thresholds.
+    identity: str
+    #: Each file's contents, as they were when their checksum was compared.
+    files: dict[str, bytes]
+
+
+def load_model(location: Location | None = None) -> Model:
+    """None and "built-in" mean the model inside the package."""
+    folder = BUILT_IN_FOLDER if location is None or str(location) == BUILT_IN_NAME else Path(location)
+    if not folder.is_dir():
+        raise ModelError(f"{folder}: no such model folder")
+    text = _read(folder / MANIFEST_FILE)
+    try:
+        written = json.loads(text)
+        if isinstance(written, dict) and isinstance(written.get("format"), int) and written["format"] > FORMAT:
+            raise ModelError(f"{folder}: written by a later Retigrade (format {written['format']}); upgrade to open it")
+        manifest = Manifest.model_validate(written)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise _damaged(folder / MANIFEST_FILE, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+    except ValueError as error:
+        raise _damaged(folder / MANIFEST_FILE, f"not JSON: {error}") from None
+    files = {name: _read(folder / name) for name in (NETWORK_FILE, WEIGHTS_FILE, manifest.gate.file)}
+    for name, contents in files.items():
+        if checksum(contents) != manifest.checksums.get(name):
+            raise _damaged(folder / name, "its checksum differs from the manifest's")
+    name = BUILT_IN_NAME if folder == BUILT_IN_FOLDER else folder.resolve().name
+    return Model(folder, manifest, f"{name}-{checksum(json.dumps(written, sort_keys=True).encode())[:8]}", files)
+
+
+def check_free(folder: Path, overwrite: bool) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise RetigradeError(f"{folder} is a file; --out must be a folder")
+    if not overwrite and any(
+        (folder / name).exists() for name in (MANIFEST_FILE, NETWORK_FILE, WEIGHTS_FILE, GATE_FILE)
+    ):
+        raise RetigradeError(f"{folder} already holds a model. Choose another --out, or replace it with --overwrite.")
+
+
+def save_model(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) -> None:
+    """The manifest goes last, so a folder that was left half written is refused."""
+    for name, contents in files.items():
+        with written_whole(folder / name) as partial:
+            partial.write_bytes(contents)
+    write_text(folder / MANIFEST_FILE, manifest.model_dump_json(indent=2) + "\n")
+
+
+def checksum(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise _damaged(path, str(error.strerror)) from None
+
+
+def _damaged(path: Path, cause: str) -> ModelError:
+    return ModelError(f"{path.parent} is not a whole model folder: {path.name}: {cause}")

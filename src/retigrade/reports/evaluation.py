@@ -1,0 +1,141 @@
+"""`evaluate`: grade labelled photos, and write metrics.json, predictions.csv and report.html."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from retigrade.datasets.load import Data, graded_photos, load_data
+from retigrade.datasets.records import LabelledPhoto, TableOptions
+from retigrade.datasets.values import split_named
+from retigrade.errors import DataError, RetigradeError
+from retigrade.evaluation.scoring import Scored, positions_by_value, score, without_seen
+from retigrade.files import Location, write_text
+from retigrade.grades import FIRST_REFERABLE_GRADE
+from retigrade.grading.grader import Grader
+from retigrade.grading.result import COLUMNS, Result
+from retigrade.models.folder import Model, load_model
+from retigrade.models.manifest import MANIFEST_FILE
+from retigrade.models.record import load_record, with_recorded_splits
+from retigrade.progress import log
+from retigrade.reports.pages import data_url, render
+from retigrade.reports.pictures import as_jpeg
+from retigrade.reports.plots import as_svg_url, reliability_diagram, roc_curves
+from retigrade.reports.results import results_file
+from retigrade.reports.worklist import Pictures
+
+_MISTAKES_SHOWN = 12
+
+
+def evaluate(
+    data: Data,
+    out: Location,
+    *,
+    model: Location | None = None,
+    split: str | None = None,
+    breakdown: Sequence[str] = (),
+    gate: bool = True,
+    table: TableOptions | None = None,
+) -> dict[str, Any]:
+    """Return what metrics.json holds. `split` is by default `test` where the data has one, else `all`."""
+    folder = Path(out)
+    if folder.is_file() or (folder / MANIFEST_FILE).exists():
+        raise RetigradeError(
+            f"{folder} is a file or a model folder; the report names photos, and needs a folder of its own"
+        )
+    grader = Grader(_even_if_failed(load_model(model)), gate)
+    dataset = load_data(data, table)
+    photos = graded_photos(dataset)
+    chosen = _choose_split(photos, split)
+    has_splits = any(photo.split for photo in photos)
+    if chosen != "all" and has_splits:
+        photos = [photo for photo in photos if photo.split == chosen]
+    if not photos or (chosen != "all" and not has_splits and load_record(grader.model) is None):
+        raise DataError(f"the data has no {chosen} split; --split all takes every photo")
+    for column in breakdown:
+        positions_by_value(photos, column)  # a wrong name should fail before the long part
+    scored = score(photos, grader)
+    if chosen != "all" and not has_splits:
+        scored = _recorded_part(scored, grader.model, chosen)
+    # Asking for `train` or `val` is asking for figures on photos that the model has seen.
+    seen_splits = {"train": (), "val": ("train",)}.get(chosen, ("train", "val"))
+    scored, left_out = without_seen(scored, grader, *seen_splits)
+    metrics = {
+        "model": grader.model.identity,
+        "split": chosen,
+        "gate": gate,
+        "referral_threshold": grader.model.manifest.calibration.referral_threshold,
+        "seen_in_training": left_out,
+        "missing": len(dataset.missing),
+        "unreadable": len(scored.unreadable()),
+        **scored.summary(),
+        "breakdown": {
+            column: {
+                value: scored.only(at).summary() for value, at in positions_by_value(scored.photos, column).items()
+            }
+            for column in breakdown
+        },
+    }
+    _write(folder, metrics, scored, grader)
+    return metrics
+
+
+def _even_if_failed(model: Model) -> Model:
+    """How badly a failed model does is a fair thing to measure."""
+    if model.manifest.failure:
+        log.warning("This model's %s", model.manifest.failure)
+    return replace(model, manifest=model.manifest.model_copy(update={"failure": None}))
+
+
+def _choose_split(photos: list[LabelledPhoto], name: str | None) -> str:
+    if name is None:
+        return "test" if any(photo.split == "test" for photo in photos) else "all"
+    if chosen := "all" if name.lower() == "all" else split_named(name):
+        return chosen
+    raise RetigradeError(f"expected --split train, val, test or all, found {name!r}")
+
+
+def _recorded_part(scored: Scored, model: Model, split: str) -> Scored:
+    photos = with_recorded_splits(scored.photos, scored.fingerprints, load_record(model) or [])
+    positions = np.flatnonzero([photo.split == split for photo in photos])
+    if not len(positions):
+        raise DataError(f"none of these photos was in the model's {split} split; --split all takes every photo")
+    return scored.only(positions)
+
+
+def _write(folder: Path, metrics: dict[str, Any], scored: Scored, grader: Grader) -> None:
+    outcomes = scored.outcomes()
+    page = render(
+        "evaluation.html",
+        metrics=metrics,
+        model=grader.model,
+        roc=as_svg_url(roc_curves(outcomes)),
+        reliability=as_svg_url(reliability_diagram(outcomes)),
+        mistakes=_worst_mistakes(scored, grader),
+    )
+    with results_file(folder / "predictions.csv", (*COLUMNS, "true_grade")) as write:
+        for photo, result in zip(scored.photos, scored.results, strict=True):
+            write(result.as_row() | {"true_grade": photo.grade})
+    write_text(folder / "report.html", page)
+    write_text(folder / "metrics.json", json.dumps(metrics, indent=2, allow_nan=False) + "\n")
+
+
+def _worst_mistakes(scored: Scored, grader: Grader) -> list[tuple[int, Result, Pictures | None]]:
+    """Missed referrals first, then the farthest and most confident misses."""
+    outcomes = scored.outcomes()
+    missed = (outcomes.truth >= FIRST_REFERABLE_GRADE) & ~outcomes.refer
+    distance = np.abs(outcomes.truth - outcomes.grade)
+    order = np.lexsort((outcomes.confidence, distance, missed))[::-1]
+    worst = order[(outcomes.graded & (distance > 0))[order]][:_MISTAKES_SHOWN]
+    again = grader.grade_many((scored.photos[position].path for position in worst), explain=True)
+    return [
+        (
+            int(outcomes.truth[position]),
+            scored.results[position],
+            Pictures.of(result, data_url("image/jpeg", as_jpeg(result.prepared.pixels))) if result.prepared else None,
+        )
+        for position, result in zip(worst, again, strict=True)
+    ]

@@ -1,0 +1,35 @@
+"""What all HTML pages share."""
+
+import base64
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from retigrade.grades import GRADE_LABELS
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def data_url(media_type: str, contents: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(contents).decode()}"
+
+
+def figure(value: float | None) -> str:
+    return "not defined" if value is None else f"{value:.3f}"
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["figure"] = figure
+    environment.globals["grade_labels"] = GRADE_LABELS
+    return environment

@@ -1,0 +1,47 @@
+"""Results as CSV or JSON Lines."""
+
+import csv
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from retigrade.errors import RetigradeError
+from retigrade.files import written_whole
+from retigrade.grading.result import COLUMNS, Cell
+
+Row = dict[str, Cell]
+WriteRow = Callable[[Row], object]
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+@contextmanager
+def results_file(path: Path, columns: Sequence[str] = COLUMNS) -> Iterator[WriteRow]:
+    """The file appears only once the last row is in it."""
+    kind = path.suffix.lower()
+    if kind not in (".csv", ".jsonl") or path.is_dir():
+        raise RetigradeError(f"{path}: expected the name of a results file, ending in .csv or .jsonl")
+    with (
+        written_whole(path) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        if kind == ".csv":
+            yield csv_writer(file, columns)
+        else:
+            yield lambda row: file.write(json.dumps(row) + "\n")
+
+
+def csv_writer(file: TextIO, columns: Sequence[str] = COLUMNS) -> WriteRow:
+    writer = csv.writer(file)
+    writer.writerow(columns)
+    return lambda row: writer.writerow(_for_spreadsheet(name, row[name]) for name in columns)
+
+
+def _for_spreadsheet(column: str, cell: Cell) -> Cell:
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS):
+        return ("./" if column == "file" else "'") + cell  # either keeps it text; a path still opens
+    return cell

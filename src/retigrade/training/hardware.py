@@ -1,0 +1,36 @@
+"""Choose the device and the precision."""
+
+import ctypes
+import platform
+from datetime import timedelta
+
+import torch
+from accelerate import Accelerator, InitProcessGroupKwargs
+
+from retigrade.parallel import usable_cores
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def start_accelerator() -> Accelerator:
+    """One process on the best device, or the processes that `accelerate launch` or `torchrun` started."""
+    if torch.cuda.is_available():
+        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    else:
+        precision = "bf16" if torch.cpu._is_avx512_bf16_supported() else "no"
+        _keep_freed_memory()
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+    return Accelerator(
+        mixed_precision=precision,
+        cpu=not (torch.cuda.is_available() or torch.backends.mps.is_available()),
+        # The other processes wait while the first prepares the photos.
+        kwargs_handlers=[InitProcessGroupKwargs(timeout=timedelta(hours=24))],
+    )
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, and faulting them in again takes half of every step."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)

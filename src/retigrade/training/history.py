@@ -1,0 +1,26 @@
+"""A run's metrics log and learning curves."""
+
+import csv
+from pathlib import Path
+
+from retigrade.files import written_whole
+from retigrade.progress import log
+from retigrade.reports.plots import learning_curves
+from retigrade.training.loop import State
+
+
+def show_epoch(state: State, epochs: int, run_folder: Path) -> None:
+    if state.diverged:
+        return
+    last = state.history[-1]
+    log.info(
+        "Epoch %d of %d: loss %.3f; validation loss %.3f, accuracy %.3f, kappa %.3f%s",
+        *(last["epoch"], epochs, last["train_loss"], last["val_loss"], last["val_accuracy"], last["val_kappa"]),
+        " (best so far)" if state.best_epoch == last["epoch"] else "",
+    )
+    with written_whole(run_folder / "metrics.csv") as partial, partial.open("w", newline="") as file:
+        writer = csv.DictWriter(file, state.history[0])
+        writer.writeheader()
+        writer.writerows({name: round(value, 5) for name, value in epoch.items()} for epoch in state.history)
+    with written_whole(run_folder / "learning-curves.png") as partial:
+        learning_curves(state.history, state.best_epoch).savefig(partial, format="png", dpi=120)

@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from PIL import Image
+from samples import RETINA, TINY, save_data_set
+
+import retigrade
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("RETIGRADE_DATA"):
+        pytest.skip("needs the public data sets: set RETIGRADE_DATA to their folder (docs/development.md)")
+    return Path(os.environ["RETIGRADE_DATA"])
+
+
+@pytest.fixture(scope="session")
+def retina():
+    """A real photo, neither square nor symmetric, so that a wrong turn shows."""
+    return np.asarray(Image.open(RETINA).resize((800, 800), Image.Resampling.LANCZOS))[40:-20]
+
+
+@pytest.fixture(scope="session")
+def grader():
+    return retigrade.Grader.load()
+
+
+@pytest.fixture(scope="session")
+def drawn_table(tmp_path_factory):
+    return save_data_set(tmp_path_factory.mktemp("drawn"), 120)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(drawn_table, tmp_path_factory):
+    return retigrade.train(drawn_table, tmp_path_factory.mktemp("models") / "tiny", settings=TINY).folder

@@ -1,0 +1,75 @@
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+from samples import RETINA, SKIMAGE_DATA, encoded
+
+from retigrade import Grader
+from retigrade.grading.decide import choose_grade
+
+OTHER_PICTURES = sorted(path for path in SKIMAGE_DATA.iterdir() if path.suffix in (".png", ".jpg") and path != RETINA)
+
+
+def test_a_healthy_eye_is_routine_from_every_kind_of_source(grader):
+    image = Image.open(RETINA)
+    results = list(grader.grade_many([RETINA, str(RETINA), RETINA.read_bytes(), image, np.asarray(image)]))
+    assert {(result.grade, result.action) for result in results} == {(0, "routine")}
+    assert results[0] == grader.grade(RETINA)
+    assert sum(results[0].probabilities) == pytest.approx(1)
+
+
+def test_results_stream_before_the_input_ends(grader):
+    taken = []
+    endless = (taken.append(1) or b"" for _ in iter(int, 1))
+    assert next(grader.grade_many(endless)).status == "unreadable"
+    assert len(taken) < 2000
+
+
+@pytest.mark.parametrize("path", OTHER_PICTURES, ids=lambda path: path.name)
+def test_other_pictures_get_no_grade(grader, path):
+    result = grader.grade(path)
+    assert (result.status, result.action, result.grade, result.refer) == ("ungradable", "retake", None, None)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "advice"),
+    [
+        (lambda p: p * 0, "blank"),
+        (lambda p: p * 0 + 128, "blank"),
+        (lambda p: p // 20, "too dark"),
+        (lambda p: np.where(p[..., :1] > 24, 228 + p // 10, p), "washed out"),
+        (lambda p: cv2.GaussianBlur(p, (0, 0), 16), "blurred"),
+        (lambda p: p[::10, ::10], "too small"),
+        (lambda p: p[..., 1], "not in colour"),
+        (lambda p: p[..., ::-1], "not a colour fundus"),
+        (lambda p: np.random.default_rng(0).integers(0, 256, p.shape, np.uint8), "not a colour fundus"),
+    ],
+)
+def test_spoiled_photos_are_refused_with_advice(grader, retina, spoil, advice):
+    result = grader.grade(encoded(np.ascontiguousarray(spoil(retina))))
+    assert result.status == "ungradable"
+    assert advice in result.reason
+
+
+def test_a_model_trained_without_quality_labels_keeps_the_built_in_gate(tiny_model, grader):
+    own = Grader.load(tiny_model)
+    assert own.grade(SKIMAGE_DATA / "chelsea.png").status == "ungradable"
+    assert own.grade(RETINA).quality == pytest.approx(grader.grade(RETINA).quality, abs=1e-4)
+    assert Grader.load(tiny_model, gate=False).grade(SKIMAGE_DATA / "chelsea.png").status == "graded"
+
+
+def test_the_two_grade_rules():
+    chances = np.array([[0.4, 0, 0.3, 0.3, 0], [0, 0.5, 0.5, 0, 0]])
+    assert choose_grade(chances, "median").tolist() == [2, 2]
+    assert choose_grade(chances, "most_likely")[0] == 0
+
+
+def test_camera_files(grader, real_data):
+    results = list(grader.grade_many(real_data / "camera"))
+    assert len(results) == 34
+    assert "too dark" in grader.grade(real_data / "camera/6834_left.jpeg").reason
+    graded = [result for result in results if result.status == "graded"]
+    assert len(graded) >= 29
+    for result in graded:
+        assert result.refer or result.grade < 2
+        assert bool(result.reason) == (result.refer and result.grade < 2)

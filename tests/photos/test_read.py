@@ -1,0 +1,89 @@
+import os
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from pydicom import uid
+from samples import as_dicom, drawn_eye, encoded
+
+from retigrade.errors import UnreadablePhotoError
+from retigrade.photos.prepare import prepare
+from retigrade.photos.read import open_picture, read_dicom_identity
+
+EYE = drawn_eye(0, 2)
+FILES = {kind: encoded(EYE, kind) for kind in ("JPEG", "PNG", "TIFF", "BMP", "WEBP")} | {
+    "DICOM": as_dicom(EYE),
+    "DICOM JPEG": as_dicom(EYE, "YBR_FULL_422", encoded(EYE, "JPEG"), uid.JPEGBaseline8Bit),
+    "DICOM JPEG 2000": as_dicom(EYE, "RGB", encoded(EYE, "JPEG2000", no_jp2=True), uid.JPEG2000Lossless),
+}
+
+
+def read(source):
+    return prepare(open_picture(source), 64)
+
+
+def png_header(width, height):
+    chunk = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n\0\0\0\r" + chunk + struct.pack(">I", zlib.crc32(chunk)) + b"\0\0\0\0IDAT"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", FILES)
+@pytest.mark.parametrize("share", [0.3, 0.9])
+def test_truncated_files_are_refused(kind, share):
+    with pytest.raises(UnreadablePhotoError, match="corrupt"):
+        read(FILES[kind][: int(len(FILES[kind]) * share)])
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "DICOM JPEG"])
+def test_a_hole_in_the_middle_is_refused(kind):
+    whole = FILES[kind]
+    with pytest.raises(UnreadablePhotoError, match="corrupt"):
+        read(whole[:-2500] + bytes(1024) + whole[-1476:])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (b"", "empty"),
+        (b"a note, not a photo", "not a JPEG"),
+        (png_header(13000, 12000), "too large: 13000x12000"),
+        (png_header(60000, 60000), "too large"),
+        (as_dicom(EYE, Rows=13000, Columns=12000), "too large"),
+        (as_dicom(np.stack([EYE, EYE])), "holds 2 pictures"),
+        (encoded(EYE, "TIFF", save_all=True, append_images=[Image.fromarray(EYE)]), "holds 2 pictures"),
+        (np.zeros((3, 200, 200)), "height, width, channels"),
+        (np.full((200, 200, 3), np.nan), "pixel values"),
+        ("no/such/file.jpg", "No such file"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_cause_is_named(source, cause):
+    with pytest.raises(UnreadablePhotoError, match=cause):
+        read(source)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="no named pipes here")
+def test_a_pipe_is_refused_without_waiting(tmp_path):
+    os.mkfifo(tmp_path / "eye.jpg")
+    with pytest.raises(UnreadablePhotoError, match="not a regular file"):
+        read(tmp_path / "eye.jpg")
+
+
+def test_dicom_identity_survives_damaged_pixels():
+    assert read_dicom_identity(as_dicom(EYE, PatientID="007", ImageLaterality="L")[:-500]) == ("007", "left")
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(st.sampled_from(sorted(FILES)), st.integers(0, 900), st.binary(min_size=1, max_size=6))
+def test_damage_gives_a_picture_or_our_own_error(kind, position, junk):
+    try:
+        prepared = read(FILES[kind][:position] + junk + FILES[kind][position + len(junk) :])
+    except UnreadablePhotoError:
+        return
+    assert prepared is None or prepared.pixels.shape == (64, 64, 3)

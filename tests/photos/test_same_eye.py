@@ -1,0 +1,134 @@
+"""The same eye gives the same network input and the same answer, however it was saved."""
+
+import io
+
+import cv2
+import numpy as np
+import pytest
+import tifffile
+from PIL import ExifTags, Image, ImageDraw
+from pydicom import uid
+from pydicom.pixels import convert_color_space
+from samples import as_dicom, encoded
+
+from retigrade.photos.prepare import prepare
+from retigrade.photos.read import open_picture
+
+T = Image.Transpose
+STORED_AS = {
+    2: T.FLIP_LEFT_RIGHT,
+    3: T.ROTATE_180,
+    4: T.FLIP_TOP_BOTTOM,
+    5: T.TRANSPOSE,
+    6: T.ROTATE_90,
+    7: T.TRANSVERSE,
+    8: T.ROTATE_270,
+}
+
+
+def outside(pixels):
+    return pixels.max(axis=2, keepdims=True) < 24
+
+
+def surround(pixels, level):
+    return np.where(outside(pixels), np.uint8(level), pixels)
+
+
+def margins(pixels, level):
+    return np.pad(pixels, ((500, 703), (901, 800), (0, 0)), constant_values=level)
+
+
+def captioned(pixels, boxed):
+    image = Image.fromarray(pixels)
+    draw = ImageDraw.Draw(image)
+    if boxed:
+        draw.rectangle((0, 0, 150, 60), fill="white")
+    draw.text((4, 4), "ID 20417\nOS 45°", fill="black" if boxed else "yellow", font_size=26)
+    return encoded(image)
+
+
+def turned(pixels, kind, orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    return (
+        encoded(Image.fromarray(pixels).transpose(STORED_AS[orientation]), kind, exif=exif, quality=97)
+        if kind == "JPEG"
+        else encoded(Image.fromarray(pixels).transpose(STORED_AS[orientation]), kind, exif=exif)
+    )
+
+
+def deep(pixels, extension, white=65535):
+    return cv2.imencode(extension, (pixels[..., ::-1] * (white / 255)).round().astype(np.uint16))[1].tobytes()
+
+
+def tiff(pixels, **options):
+    file = io.BytesIO()
+    tifffile.imwrite(file, pixels, photometric="rgb", **options)
+    return file.getvalue()
+
+
+def jpeg(pixels, **options):
+    return encoded(pixels, "JPEG", quality=97, **options)
+
+
+FORMS = {
+    "jpeg": jpeg,
+    "progressive jpeg": lambda p: jpeg(p, progressive=True),
+    "jpeg with a trailer": lambda p: jpeg(p) + b"camera notes",
+    "jpeg with padding in its header": lambda p: jpeg(p).replace(b"\xff\xdb", b"\0\0\xff\xdb", 1),
+    "jpeg with a preview": lambda p: encoded(
+        p, "MPO", quality=97, save_all=True, append_images=[Image.new("RGB", (64, 64))]
+    ),
+    "cmyk jpeg": lambda p: jpeg(Image.fromarray(p).convert("CMYK")),
+    "cmyk tiff": lambda p: encoded(Image.fromarray(p).convert("CMYK"), "TIFF"),
+    "bmp": lambda p: encoded(p, "BMP"),
+    "webp": lambda p: encoded(p, "WEBP", lossless=True, method=0),
+    "lzw tiff": lambda p: encoded(p, "TIFF", compression="tiff_lzw"),
+    "tiff with a preview": lambda p: encoded(p, "TIFF", save_all=True, append_images=[Image.new("RGB", (64, 64))]),
+    "16-bit png": lambda p: deep(p, ".png"),
+    "16-bit tiff": lambda p: deep(p, ".tiff"),
+    "12 bits in a 16-bit tiff": lambda p: deep(p, ".tiff", 4095),
+    "16-bit tiff, turned": lambda p: tiff(np.rot90(p).astype(np.uint16) * 257, extratags=[(274, "H", 1, 6)]),
+    "planar tiff": lambda p: tiff(p.transpose(2, 0, 1), planarconfig="separate"),
+    "16-bit planar tiff": lambda p: tiff(p.transpose(2, 0, 1).astype(np.uint16) * 257, planarconfig="separate"),
+    "opaque alpha": lambda p: encoded(Image.fromarray(p).convert("RGBA")),
+    "transparent surround": lambda p: encoded(
+        np.dstack([np.where(outside(p), np.uint8([0, 200, 0]), p), ~outside(p) * np.uint8(255)])
+    ),
+    "white surround": lambda p: encoded(surround(p, 255)),
+    "grey surround": lambda p: encoded(surround(p, 128)),
+    "wide margins": lambda p: jpeg(margins(p, 0)),
+    "white margins": lambda p: jpeg(margins(p, 255)),
+    "white surround and margins": lambda p: jpeg(margins(surround(p, 255), 255)),
+    "white surround in black margins": lambda p: jpeg(margins(surround(p, 255), 0)),
+    "caption": lambda p: captioned(p, boxed=False),
+    "boxed caption": lambda p: captioned(p, boxed=True),
+    **{f"jpeg, orientation {n}": lambda p, n=n: turned(p, "JPEG", n) for n in STORED_AS},
+    **{f"{kind}, turned": lambda p, kind=kind: turned(p, kind, 6) for kind in ("PNG", "TIFF")},
+    "dicom": as_dicom,
+    "dicom, secondary capture": lambda p: as_dicom(
+        p, SOPClassUID=uid.SecondaryCaptureImageStorage, syntax=uid.ImplicitVRLittleEndian
+    ),
+    "dicom, ybr": lambda p: as_dicom(convert_color_space(p, "RGB", "YBR_FULL"), "YBR_FULL"),
+    "dicom, 10 bits": lambda p: as_dicom(p.astype(np.uint16) * 4, bits=10),
+    "dicom, 16 bits": lambda p: as_dicom(p.astype(np.uint16) * 257, bits=16),
+    "dicom, jpeg": lambda p: as_dicom(p, "YBR_FULL_422", jpeg(p), uid.JPEGBaseline8Bit),
+    "dicom, ybr jpeg marked rgb": lambda p: as_dicom(p, "RGB", jpeg(p), uid.JPEGBaseline8Bit),
+    "dicom, rgb jpeg": lambda p: as_dicom(p, "RGB", jpeg(p, keep_rgb=True), uid.JPEGBaseline8Bit),
+    "dicom, jpeg 2000": lambda p: as_dicom(p, "RGB", encoded(p, "JPEG2000", no_jp2=True), uid.JPEG2000Lossless),
+    "dicom, ybr jpeg 2000": lambda p: as_dicom(
+        p, "YBR_RCT", encoded(p, "JPEG2000", no_jp2=True, mct=1), uid.JPEG2000Lossless
+    ),
+    "pillow image": Image.fromarray,
+    "array of floats": lambda p: p / 255,
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_same_input_and_answer(form, retina, grader):
+    source = FORMS[form](retina)
+    expected, found = (prepare(open_picture(photo), 320).pixels.astype(int) for photo in (retina, source))
+    assert np.abs(found - expected).mean() < 2.5
+    clean, result = grader.grade(retina), grader.grade(source)
+    assert (result.status, result.grade, result.action) == ("graded", clean.grade, clean.action)
+    assert result.probabilities == pytest.approx(clean.probabilities, abs=0.05)

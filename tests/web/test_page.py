@@ -1,0 +1,88 @@
+"""The review page in a real browser, against the real command."""
+
+import re
+import shutil
+import subprocess
+import zipfile
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from samples import RETINA, SKIMAGE_DATA, command
+
+from retigrade.datasets.load import load_data
+
+AWKWARD_NAME = "<img src=x onerror=alert(1)>.png"
+
+
+@pytest.fixture
+def page():
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium on the PATH")
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium).new_page()
+
+
+@contextmanager
+def serving(store):
+    with subprocess.Popen(command("serve", "--port", 0, "--store", store), stderr=subprocess.PIPE, text=True) as server:
+        try:
+            yield next(found[0] for line in server.stderr if (found := re.search(r"http://\S+", line)))
+        finally:
+            server.kill()
+
+
+def press_when_showing(page, file, key):
+    expect(page.locator("#panel[aria-busy=false] #file")).to_have_text(file)
+    page.keyboard.press(key)
+
+
+def test_upload_override_kill_restart_export_delete(page, tmp_path):
+    folder = tmp_path / "clinic"
+    folder.mkdir()
+    shutil.copy(RETINA, folder / "10_left.jpg")
+    shutil.copy(SKIMAGE_DATA / "chelsea.png", folder / AWKWARD_NAME)
+    (folder / "Thumbs.db").write_bytes(b"x")
+    addresses, errors = [], []
+    page.on("request", lambda request: addresses.append(request.url))
+    page.on("pageerror", lambda error: errors.append(error))
+    rows = page.locator("#list li")
+
+    with serving(tmp_path / "store") as address:
+        page.goto(address)
+        page.set_input_files("#folder-picker", folder)
+        expect(page.locator("#status")).to_have_text("Added 2 of 3; not photos: 1")
+        expect(rows).to_contain_text([AWKWARD_NAME, "10_left.jpg"])
+        press_when_showing(page, f"clinic/{AWKWARD_NAME}", "Enter")
+        expect(page.locator("#reviewer")).to_be_focused()
+        page.keyboard.type("Grader 4\n")
+        page.keyboard.press("Enter")
+        press_when_showing(page, "clinic/10_left.jpg", "h")
+        expect(page.locator("#heat")).to_be_visible()
+        page.keyboard.press("+")
+        assert page.locator("#field").bounding_box()["height"] > page.locator("#stage").bounding_box()["height"]
+        page.keyboard.press("3")
+        expect(page.locator("#status")).to_have_text("Saved clinic/10_left.jpg: 3 · Severe NPDR")
+
+    with serving(tmp_path / "store") as address:
+        page.goto(address)
+        expect(page.locator("#filters button")).to_have_text(["All 2", "Referrals 1", "Retakes 1", "Not reviewed 0"])
+        expect(page.locator("#model-grade")).to_have_text("0 · No DR")
+        expect(page.locator("#reviews")).to_contain_text("3 · Severe NPDR Refer by Grader 4")
+        page.click("[data-filter=retake]")
+        expect(rows).to_have_count(1)
+        with page.expect_download() as download:
+            page.click("#export")
+        zipfile.ZipFile(download.value.path()).extractall(tmp_path / "export")
+        page.select_option("#batch", index=1)
+        page.once("dialog", lambda dialog: dialog.accept())
+        page.click("#delete")
+        expect(page.locator("#empty")).to_be_visible()
+
+    assert {photo.patient: photo.grade for photo in load_data(tmp_path / "export/labels.csv").photos} == {
+        "10": 3,
+        None: None,
+    }
+    assert errors == []
+    assert all(address.startswith(("http://127.0.0.1:", "data:")) for address in addresses)
