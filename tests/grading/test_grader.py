@@ -39,6 +39,7 @@ def test_other_pictures_get_no_grade(grader, path):
         (lambda p: p // 20, "too dark"),
         (lambda p: np.where(p[..., :1] > 24, 228 + p // 10, p), "washed out"),
         (lambda p: cv2.GaussianBlur(p, (0, 0), 16), "blurred"),
+        (lambda p: p[:300], "much of the field is missing"),
         (lambda p: p[::10, ::10], "too small"),
         (lambda p: p[..., 1], "not in colour"),
         (lambda p: p[..., ::-1], "not a colour fundus"),

@@ -11,6 +11,7 @@ from pydicom import uid
 from pydicom.pixels import convert_color_space
 from samples import as_dicom, encoded
 
+from retigrade.errors import UnreadablePhotoError
 from retigrade.photos.prepare import prepare
 from retigrade.photos.read import open_picture
 
@@ -76,6 +77,7 @@ FORMS = {
     "progressive jpeg": lambda p: jpeg(p, progressive=True),
     "jpeg with a trailer": lambda p: jpeg(p) + b"camera notes",
     "jpeg with padding in its header": lambda p: jpeg(p).replace(b"\xff\xdb", b"\0\0\xff\xdb", 1),
+    "jpeg padded with zeros": lambda p: jpeg(p)[:-2] + bytes(40) + b"\xff\xd9",
     "jpeg with a preview": lambda p: encoded(
         p, "MPO", quality=97, save_all=True, append_images=[Image.new("RGB", (64, 64))]
     ),
@@ -90,7 +92,6 @@ FORMS = {
     "12 bits in a 16-bit tiff": lambda p: deep(p, ".tiff", 4095),
     "16-bit tiff, turned": lambda p: tiff(np.rot90(p).astype(np.uint16) * 257, extratags=[(274, "H", 1, 6)]),
     "planar tiff": lambda p: tiff(p.transpose(2, 0, 1), planarconfig="separate"),
-    "16-bit planar tiff": lambda p: tiff(p.transpose(2, 0, 1).astype(np.uint16) * 257, planarconfig="separate"),
     "opaque alpha": lambda p: encoded(Image.fromarray(p).convert("RGBA")),
     "transparent surround": lambda p: encoded(
         np.dstack([np.where(outside(p), np.uint8([0, 200, 0]), p), ~outside(p) * np.uint8(255)])
@@ -132,3 +133,8 @@ def test_same_input_and_answer(form, retina, grader):
     clean, result = grader.grade(retina), grader.grade(source)
     assert (result.status, result.grade, result.action) == ("graded", clean.grade, clean.action)
     assert result.probabilities == pytest.approx(clean.probabilities, abs=0.05)
+
+
+def test_a_form_that_would_be_misread_is_refused(retina):
+    with pytest.raises(UnreadablePhotoError, match="separate colour planes"):
+        open_picture(tiff(retina.transpose(2, 0, 1).astype(np.uint16) * 257, planarconfig="separate"))

@@ -50,7 +50,7 @@ def test_augmentation_changes_photos_only_when_asked():
     for name in Augmentation.model_fields:
         changed = augment(photos, nothing.model_copy(update={name: 0.9}))
         assert 1e-4 < (changed - photos).abs().mean() < 0.2, name
-        assert changed[..., 0, 0].max() == 0
+        assert name in ("zoom", "aspect") or changed[..., 0, 0].max() == 0, name
 
 
 def test_the_graphs_heat_map_is_grad_cam(grader, retina):

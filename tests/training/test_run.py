@@ -60,11 +60,11 @@ def test_an_existing_model_is_not_overwritten_unasked(tiny_model, drawn_table):
 def test_fine_tuning_keeps_earlier_splits_and_leaves_out_bad_photos(tiny_model, drawn_table, tmp_path):
     more = save_data_set(tmp_path / "more", 20, first_seed=500)
     (tmp_path / "more/000.png").write_bytes(b"")
-    settings = {"epochs": 30, "patience": 1, "balance": "sampling", "seed": 5}
+    settings = {"epochs": 30, "patience": 1, "learning_rate": 0.02, "balance": "sampling", "seed": 5}
     trained = retigrade.train([drawn_table, more], tmp_path / "tuned", from_model=tiny_model, settings=settings)
     assert trained.unreadable == 1
     assert trained.validation["kappa"] > 0.7
-    assert len(history(trained.folder)) < 30
+    assert len(history(trained.folder)) == load_model(trained.folder).manifest.training["best_epoch"] + 1 < 30
     before, after = (
         {(photo.file, photo.split) for photo in load_record(load_model(m))} for m in (tiny_model, trained.folder)
     )

@@ -21,7 +21,7 @@ _GRADE_NAMES = [
     re.compile(f"(?:(?:grade)?{grade})?(?:{words}){_DISEASE if grade == 4 else _DISEASE.replace('|pdr', '')}")
     for grade, words in enumerate(_GRADE_WORDS)
 ]
-_GRADE_NUMBER = re.compile(r"(?:grade|level|icdr)?[ _]?\+?0*(\d+)(?:[.,]0+)?")
+_GRADE_NUMBER = re.compile(r"(?:grade|level|icdr)?[ _]?\+?0*(\d+)(?:[.,]0+)?(?:e\+0+)?")
 _BLANK = frozenset({"", "na", "nan", "null", "unknown"})
 _UNGRADABLE = frozenset({"ungradable", "ungradeable", "notgradable", "ungraded"})
 _EYES: dict[str, Eye] = {

@@ -12,6 +12,7 @@ QUALITY_CLASSES = ("gradable", "not_fundus", "dark", "washed_out", "blurred")
 ADVICE = {
     "blank": "no retina in the picture: it is blank, or the eye is a tiny part of it; check the flash and lens cap",
     "small": "too small: send the photo as the camera saved it, not a thumbnail",
+    "partial": "much of the field is missing: keep the eyelid clear, centre the pupil and do not crop, then retake",
     "grey": "not in colour: take a colour fundus photograph, not a red-free one or a scan",
     "not_fundus": "not a colour fundus photograph: check that this is the right file",
     "dark": "too dark: raise the flash, let the pupil widen and keep the eyelid clear, then retake",
@@ -20,6 +21,7 @@ ADVICE = {
 }
 
 _SMALLEST_FIELD = 128
+_LEAST_COVERAGE = 0.55  # cameras that cut off the top and bottom leave over 0.7
 _LEAST_COLOUR = 1.5
 _DARK_LEVEL = 24
 
@@ -31,7 +33,7 @@ def plain_fault(prepared: Prepared) -> str | None:
     sample = prepared.pixels[::8, ::8]
     if np.ptp(sample, axis=2).mean() < _LEAST_COLOUR:
         return ADVICE["dark" if sample.mean() < _DARK_LEVEL else "grey"]
-    return None
+    return ADVICE["partial"] if prepared.coverage < _LEAST_COVERAGE else None
 
 
 def likeliest_fault(quality: Floats) -> str:

@@ -48,6 +48,6 @@ def read_dicom(file: BinaryIO) -> Picture:
     samples = pixel_array(dataset)
     if colours == "PALETTE COLOR":
         samples = apply_color_lut(samples, dataset)
-    elif dataset.BitsStored > 8 and samples.max() > 4095:
-        samples = (samples * np.float32(65535 / (2**dataset.BitsStored - 1))).clip(0, 65535)
+    elif 8 < dataset.BitsStored < 16:
+        samples = (samples >> (dataset.BitsStored - 8)).astype(np.uint8)
     return from_array(samples)

@@ -32,6 +32,15 @@ class Field:
         left, top, right, bottom = self.box
         return min(right - left, bottom - top)
 
+    @property
+    def coverage(self) -> float:
+        """The share of the ellipse's own box that is in view."""
+        return _area(self.box) / _area(self.ellipse or self.box)
+
+
+def _area(box: Box) -> float:
+    return float((box[2] - box[0]) * (box[3] - box[1]))
+
 
 def find_field(pixels: Pixels) -> Field | None:
     """Return None where nothing stands out from the surround, as in a blank frame."""

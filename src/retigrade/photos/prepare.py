@@ -24,6 +24,8 @@ class Prepared:
     box: Box
     #: The field's width and height in the original's pixels.
     field_size: tuple[float, float]
+    #: See Field.coverage.
+    coverage: float
 
     @property
     def aspect(self) -> float:
@@ -46,7 +48,7 @@ def prepare(picture: Picture, size: int) -> Prepared | None:
     rim = (high - low) * _RIM
     left, top, right, bottom = (np.array([low + rim, high - rim]) / pixels.shape[1::-1]).ravel().tolist()
     width, height = ((high - low) * factor).tolist()
-    return Prepared(_cut_out(pixels, field, rim, size), (left, top, right, bottom), (width, height))
+    return Prepared(_cut_out(pixels, field, rim, size), (left, top, right, bottom), (width, height), field.coverage)
 
 
 def reduction_for(side: float, size: int) -> int:

@@ -114,6 +114,8 @@ def _from_file(file: BinaryIO) -> Picture:
         check_single(_count_pictures(image))
     if not _has_deep_colour(image):
         return _upright(_from_pillow(image), image)
+    if image.getexif().get(ExifTags.Base.PlanarConfiguration) == 2:  # Pillow and OpenCV both scramble these
+        raise UnreadablePhotoError("a 16-bit TIFF with separate colour planes; save it with interleaved ones")
     # Pillow keeps only the high byte of 16-bit colour, which is black for 12-bit data.
     samples = cv2.imdecode(np.frombuffer(contents(), np.uint8), cv2.IMREAD_UNCHANGED)
     if samples is None:
@@ -132,7 +134,11 @@ def _count_pictures(image: ImageFile.ImageFile) -> int:
 
 
 def _has_deep_colour(image: ImageFile.ImageFile) -> bool:
-    return image.mode in ("RGB", "RGBA") and image.format != "BMP" and any(";16" in str(t.args) for t in image.tile)
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if image.format == "TIFF":
+        return bool(np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)) > 8)
+    return image.format == "PNG" and ";16" in str(image.tile[0].args)
 
 
 def _from_pillow(image: Image.Image) -> Picture:

@@ -15,7 +15,7 @@ def darken(photo: Planes, random: Generator) -> Planes:
         shade = np.clip((_ramp(len(photo), random) - random.uniform(0.25, 0.7)) / random.uniform(0.05, 0.4), 0, 1)
         photo = photo * (shade + random.uniform(0.01, 0.04) / level)
     else:
-        photo = photo * random.uniform(0.01, 0.05) / level
+        photo = photo * random.uniform(0.01, 0.06) / level
     # What is left is the sensor: its tinted black level and its noise.
     floor = random.uniform(0, 0.1) * random.uniform(0.6, 1, 3) * (random.random() < 0.6)
     return np.asarray(photo + floor + random.normal(0, random.uniform(0, 0.008), photo.shape))
@@ -23,8 +23,8 @@ def darken(photo: Planes, random: Generator) -> Planes:
 
 def wash_out(photo: Planes, random: Generator) -> Planes:
     if random.random() < 0.5:  # overexposure, which clips green, where lesions show
-        return photo * random.uniform(1.6, 3) / max(photo[..., 1].mean(), 0.05) * 0.8 + random.uniform(0, 0.3)
-    veil = random.uniform(0.82, 0.97)
+        return photo * random.uniform(0.95, 2) / max(photo[..., 1].mean(), 0.05) + random.uniform(0, 0.1)
+    veil = random.uniform(0.75, 0.95)
     return photo * (1 - veil) + veil * random.uniform(0.65, 1) * random.uniform(0.85, 1, 3)
 
 
@@ -39,10 +39,10 @@ def blur(photo: Planes, random: Generator) -> Planes:
         cv2.line(kernel, (reach - across, reach - down), (reach + across, reach + down), (1,), 3)
         blurred = cv2.filter2D(planes, -1, kernel / kernel.sum())
     else:
-        blurred = cv2.GaussianBlur(planes, (0, 0), size * 0.008 * 5 ** random.random())
-    return np.asarray(
-        blurred[..., :3] / np.maximum(blurred[..., 3:], 0.01) + random.normal(0, random.uniform(0, 0.005), photo.shape)
-    )
+        blurred = cv2.GaussianBlur(planes, (0, 0), size * 0.007 * 5 ** random.random())
+    # Blur in the eye leaves the field's rim sharp; blur after the camera darkens it.
+    rim = np.maximum(blurred[..., 3:], 0.01) if random.random() < 0.6 else 1
+    return np.asarray(blurred[..., :3] / rim + random.normal(0, 0.005 * random.random() ** 2, photo.shape))
 
 
 def miscolour(photo: Planes, random: Generator) -> Planes:
