@@ -145,3 +145,19 @@ def test_onnx_runtime_is_told_not_to_report_before_it_starts():
         "1",
         "False",
     ]
+
+
+def test_a_closed_pipe_is_one_clear_line(photos):
+    with subprocess.Popen(
+        command("grade", photos), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
+        process.stdout.close()
+        assert process.stderr.read() == "Error: standard output was closed before the last result\n"
+    assert process.returncode == 2
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_is_one_clear_line(photos):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(command("grade", photos), stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert (done.returncode, done.stderr) == (2, "Error: No space left on device\n")

@@ -125,6 +125,15 @@ def test_what_is_unclear_is_never_guessed(folder, text, message):
         load(folder, text)
 
 
+def test_a_patient_cell_merged_over_two_rows_counts_for_both(folder):
+    book = openpyxl.Workbook()
+    for row in (["patient", "image", "grade"], ["A", "007", 0], [None, "Zoë", 2]):
+        book.active.append(row)
+    book.active.merge_cells("A2:A3")
+    book.save(folder / "merged.xlsx")
+    assert [photo.patient for photo in load_data(folder / "merged.xlsx").photos] == ["A", "A"]
+
+
 def test_named_columns_and_a_mapped_scale(folder):
     text = "snap,first,final\n007,R1,R0\nZoë,R1,r2\n10_left,R1,R3\n"
     options = {"image_column": "Snap", "grade_column": "final"}

@@ -2,7 +2,6 @@ import csv
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -32,7 +31,7 @@ def test_learns_and_keeps_the_best_epoch(tiny_model):
 
 def test_shared_files_name_no_photo_patient_or_path(tiny_model, drawn_table):
     shared = b"".join(path.read_bytes() for path in tiny_model.iterdir())
-    first = load_record(load_model(tiny_model))[0]
+    first = load_record(load_model(tiny_model)).photos[0]
     for private in (str(drawn_table.parent), "000.png", '"P10"', first.fingerprint, sys.prefix, "site-packages"):
         assert private.encode() not in shared
 
@@ -66,7 +65,7 @@ def test_fine_tuning_keeps_earlier_splits_and_leaves_out_bad_photos(tiny_model, 
     assert trained.validation["kappa"] > 0.7
     assert len(history(trained.folder)) == load_model(trained.folder).manifest.training["best_epoch"] + 1 < 30
     before, after = (
-        {(photo.file, photo.split) for photo in load_record(load_model(m))} for m in (tiny_model, trained.folder)
+        {(photo.file, photo.split) for photo in load_record(load_model(m)).photos} for m in (tiny_model, trained.folder)
     )
     assert before < after
     assert len(after) == len(dict(after))
@@ -106,19 +105,25 @@ def test_learns_a_gate_of_its_own(drawn_table, tiny_model, tmp_path):
 
 
 def test_two_processes_train_one_model(drawn_table, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    shared = {
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
+    # The processes meet through a file, since a launcher's meeting point would listen on every address.
+    program = (
+        f"import torch; torch.distributed.init_process_group('gloo', {(tmp_path / 'meeting').as_uri()!r}, "
+        "rank=%s, world_size=2); from retigrade.cli.main import main; main()"
+    )
+    shared = os.environ | {
         "WORLD_SIZE": "2",
         "LOCAL_WORLD_SIZE": "2",
         "OMP_NUM_THREADS": "1",
+        "MASTER_ADDR": "127.0.0.1",
     }
-    if sys.platform == "linux":
-        shared["GLOO_SOCKET_IFNAME"] = "lo"
-    arguments = command("train", drawn_table, "--out", tmp_path / "model", *SET_TINY, "--set=batch_size=4")
-    processes = [subprocess.Popen(arguments, env=os.environ | shared | {"RANK": n, "LOCAL_RANK": n}) for n in "01"]
+    shared["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
+    arguments = ["train", drawn_table, "--out", tmp_path / "model", *SET_TINY, "--set=batch_size=4"]
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-c", program % rank, *arguments], env=shared | {"RANK": rank, "LOCAL_RANK": rank}
+        )
+        for rank in "01"
+    ]
     try:
         assert [process.wait(300) for process in processes] == [0, 0]
     finally:

@@ -41,7 +41,10 @@ def grade(
     from retigrade.cli.grading_job import GradingJob
 
     job = GradingJob(paths, model, out, report, by.value, ids, options.table_options(context), gate)
-    raise typer.Exit(job.run())
+    try:
+        raise typer.Exit(job.run())
+    except BrokenPipeError:  # Typer would exit with 1, which here means that all results were written
+        raise RetigradeError("standard output was closed before the last result") from None
 
 
 def demo(report: Report = Path("demo-report")) -> None:

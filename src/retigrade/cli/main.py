@@ -5,6 +5,7 @@ import logging
 import signal
 import sys
 import warnings
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -53,5 +54,14 @@ def main() -> None:
     try:
         app(prog_name="retigrade")
     except (RetigradeError, OSError) as error:
-        log.error("Error: %s", error)
+        log.error("Error: %s", _explained(error))
+        # Python's last flush of a closed or full standard output would complain again.
+        with suppress(OSError):
+            sys.stdout.close()
         sys.exit(2)
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)

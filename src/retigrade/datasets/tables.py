@@ -13,6 +13,7 @@ from retigrade.datasets.values import GradeReader, as_number, is_blank, key, par
 from retigrade.errors import DataError
 from retigrade.grades import Eye
 from retigrade.photos.find import list_folder
+from retigrade.progress import first_few, log
 
 _DDR_UNGRADABLE = 5
 
@@ -62,13 +63,18 @@ def read_id_table(path: Path, photos: list[Path], options: TableOptions) -> dict
     table = open_table(path, options, needs="patient")
     index = PhotoIndex(photos, path.parent)
     identities: dict[Path, tuple[str | None, Eye | None]] = {}
+    absent = []
     for number, _, row in _rows(table):
         with _errors_named(table, number):
             photo, identity = index.find(row["image"]), _identity(row)
-            if photo and identities.setdefault(photo, identity) != identity:
+            if photo is None:
+                absent.append(row["image"])
+            elif identities.setdefault(photo, identity) != identity:
                 raise ValueError(f"expected one patient and eye for {photo}, found {identities[photo]} and {identity}")
     if not identities:
         raise DataError(f"{table.name}: expected rows that name the photos to grade, found none that does")
+    if absent:
+        log.warning("In %s but not among the photos: %s", table.name, first_few(absent))
     return identities
 
 

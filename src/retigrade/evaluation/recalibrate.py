@@ -15,7 +15,7 @@ from retigrade.grades import FIRST_REFERABLE_GRADE
 from retigrade.grading.grader import Grader
 from retigrade.models.folder import check_free, save_model
 from retigrade.models.manifest import WEIGHTS_FILE, Calibration
-from retigrade.models.record import RecordedPhoto, load_record, save_record
+from retigrade.models.record import load_record, save_record
 
 _FEWEST_OF_EACH_KIND = 20
 
@@ -47,7 +47,8 @@ def calibrate(
     photos = [photo for photo in photos if photo.split == "val"] or [photo for photo in photos if photo.split != "test"]
     if not photos:
         raise DataError("all of the photos are in the test split, on which nothing may be fitted")
-    scored, _ = without_seen(score(photos, grader), grader, "train")
+    record = load_record(grader.model)
+    scored = without_seen(score(photos, grader), record, "train")
     used = scored.only(np.flatnonzero(scored.outcomes().graded))
     truth = np.array([photo.grade for photo in used.photos], np.intp)
     referable = int((truth >= FIRST_REFERABLE_GRADE).sum())
@@ -59,10 +60,7 @@ def calibrate(
     manifest = grader.model.manifest
     logits = np.log(used.outcomes().probabilities + 1e-300) * manifest.calibration.temperature
     calibration = fit_calibration(logits, truth, sensitivity)
-    seen = [
-        RecordedPhoto(str(photo.path), "val", fingerprint.tobytes().hex())
-        for photo, fingerprint in zip(used.photos, used.fingerprints, strict=True)
-    ]
-    save_record(folder, manifest.checksums[WEIGHTS_FILE], (load_record(grader.model) or []) + seen)
+    record = record.extended(used.photos, ["val" for _ in used.photos], used.fingerprints)
+    save_record(folder, manifest.checksums[WEIGHTS_FILE], record)
     save_model(folder, manifest.model_copy(update={"calibration": calibration}), grader.model.files)
     return Calibrated(calibration, len(dataset.missing) + len(scored.unreadable()))

@@ -15,7 +15,7 @@ from retigrade.evaluation.metrics import Outcomes
 from retigrade.evaluation.summary import summarise
 from retigrade.grading.grader import Grader
 from retigrade.grading.result import Result
-from retigrade.models.record import load_record, recorded_fingerprints
+from retigrade.models.record import Record
 from retigrade.photos.fingerprint import FINGERPRINT_BYTES, fingerprint
 from retigrade.progress import counted, first_few, log, track
 
@@ -58,16 +58,14 @@ def score(photos: list[LabelledPhoto], grader: Grader) -> Scored:
     return scored
 
 
-def without_seen(scored: Scored, grader: Grader, *seen_splits: str) -> tuple[Scored, int | None]:
-    """Drop the photos in those splits of the model's record, and their patients' other photos.
-
-    The count of them is None where the model has no record.
-    """
-    record = load_record(grader.model)
-    if record is None:
-        log.warning("No training record lies beside this model, so photos that it learned from cannot be recognised.")
-        return scored, None
-    seen = has_copy_in(scored.fingerprints, recorded_fingerprints(record, *seen_splits))
+def without_seen(scored: Scored, record: Record, *seen_splits: str) -> Scored:
+    """Drop the photos in those splits of the record, and their patients' other photos."""
+    if record.extent != "whole":
+        log.warning(
+            "%s has no training record (the built-in one has none), so photos that it learned from cannot be left out.",
+            "This model" if record.extent == "none" else "The model that this one started from",
+        )
+    seen = has_copy_in(scored.fingerprints, record.fingerprints(*seen_splits))
     related = np.isin(scored.groups, scored.groups[seen])
     if related.all():
         raise DataError(
@@ -77,7 +75,7 @@ def without_seen(scored: Scored, grader: Grader, *seen_splits: str) -> tuple[Sco
         log.warning(
             "Left out %s that the model was trained on, or of the same patients", counted(related.sum(), "photo")
         )
-    return scored.only(np.flatnonzero(~related)), int(related.sum())
+    return scored.only(np.flatnonzero(~related))
 
 
 def positions_by_value(photos: list[LabelledPhoto], column: str) -> dict[str, Indices]:

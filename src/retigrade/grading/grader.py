@@ -56,6 +56,8 @@ class Grader:
         """Grade a folder, or any number of photos, on all cores. Results stream out in the same order."""
         if isinstance(photos, str | os.PathLike):
             photos = list_folder(Path(photos)).photos if os.path.isdir(photos) else [photos]
+        elif isinstance(photos, np.ndarray) and photos.ndim == 3:  # its rows would pass for grey pictures
+            raise TypeError("expected several photos, found one array; use grade")
         return ordered_map(partial(self.grade, explain=explain), photos)
 
     def _assess(self, picture: Picture, refused: Result) -> Result:

@@ -1,9 +1,10 @@
 """The private record of a run, in DIR.run: which photos a model has seen."""
 
 import json
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -22,9 +23,40 @@ _RECORD_FILE = "record.json"
 @dataclass(frozen=True)
 class RecordedPhoto:
     file: str
-    split: str
+    split: Split
     #: In hexadecimal.
     fingerprint: str
+
+
+@dataclass(frozen=True)
+class Record:
+    #: "partial" where the model started from one that had no record.
+    extent: Literal["whole", "partial", "none"] = "whole"
+    photos: list[RecordedPhoto] = field(default_factory=list)
+
+    def fingerprints(self, *splits: str) -> Fingerprints:
+        joined = bytes.fromhex("".join(photo.fingerprint for photo in self.photos if photo.split in splits))
+        return np.frombuffer(joined, np.uint8).reshape(-1, FINGERPRINT_BYTES)
+
+    def fill_splits(self, photos: list[LabelledPhoto], fingerprints: Fingerprints) -> list[LabelledPhoto]:
+        """Give each photo that has no split the one that it had in the recorded run."""
+        splits: tuple[Split, ...] = ("train", "val", "test")
+        for split in splits:
+            found = has_copy_in(fingerprints, self.fingerprints(split))
+            photos = [
+                replace(p, split=split) if was and not p.split else p for p, was in zip(photos, found, strict=True)
+            ]
+        return photos
+
+    def extended(
+        self, photos: Sequence[LabelledPhoto], splits: Iterable[Split | None], fingerprints: Fingerprints
+    ) -> "Record":
+        added = [
+            RecordedPhoto(str(photo.path), split, fingerprint.tobytes().hex())
+            for photo, split, fingerprint in zip(photos, splits, fingerprints, strict=True)
+            if split
+        ]
+        return Record("whole" if self.extent == "whole" else "partial", list(dict.fromkeys(self.photos + added)))
 
 
 def run_folder(model_folder: Path) -> Path:
@@ -34,41 +66,26 @@ def run_folder(model_folder: Path) -> Path:
 
 def make_run_folder(model_folder: Path) -> Path:
     folder = run_folder(model_folder)
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, exist_ok=True)
     (folder / OUTPUT_MARKER).touch()
     return folder
 
 
-def save_record(model_folder: Path, weights_checksum: str, photos: Iterable[RecordedPhoto]) -> None:
-    record = {"format": 1, "weights": weights_checksum, "photos": [asdict(photo) for photo in photos]}
-    write_text(make_run_folder(model_folder) / _RECORD_FILE, json.dumps(record, indent=1))
+def save_record(model_folder: Path, weights_checksum: str, record: Record) -> None:
+    written = {"format": 1, "weights": weights_checksum} | asdict(record)
+    write_text(make_run_folder(model_folder) / _RECORD_FILE, json.dumps(written, indent=1))
 
 
-def load_record(model: Model) -> list[RecordedPhoto] | None:
-    """None where no record of these very weights lies beside the model."""
+def load_record(model: Model) -> Record:
+    """Its extent is "none" where no record of these very weights lies beside the model."""
     path = run_folder(model.folder) / _RECORD_FILE
-    if not path.exists():
-        return None
     try:
-        record = json.loads(path.read_bytes())
-        if record["weights"] != model.manifest.checksums[WEIGHTS_FILE]:
-            return None
-        return [RecordedPhoto(**photo) for photo in record["photos"]]
+        written = json.loads(path.read_bytes())
+        if written["weights"] != model.manifest.checksums[WEIGHTS_FILE]:
+            return Record("none")
+        return Record(written["extent"], [RecordedPhoto(**photo) for photo in written["photos"]])
+    except (FileNotFoundError, PermissionError):  # another user's record is private to them
+        return Record("none")
     except (ValueError, KeyError, TypeError) as error:
         raise ModelError(f"{path}: the training record is damaged: {error}") from None
-
-
-def recorded_fingerprints(record: Iterable[RecordedPhoto], *splits: str) -> Fingerprints:
-    joined = bytes.fromhex("".join(photo.fingerprint for photo in record if photo.split in splits))
-    return np.frombuffer(joined, np.uint8).reshape(-1, FINGERPRINT_BYTES)
-
-
-def with_recorded_splits(
-    photos: list[LabelledPhoto], fingerprints: Fingerprints, record: list[RecordedPhoto]
-) -> list[LabelledPhoto]:
-    """Give each photo that has no split the one that it had in the recorded run."""
-    splits: tuple[Split, ...] = ("train", "val", "test")
-    for split in splits:
-        found = has_copy_in(fingerprints, recorded_fingerprints(record, split))
-        photos = [replace(p, split=split) if was and not p.split else p for p, was in zip(photos, found, strict=True)]
-    return photos

@@ -12,7 +12,11 @@ PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".d
 #: Folders that hold this file were written by Retigrade; their pictures are not input.
 OUTPUT_MARKER = ".retigrade-output"
 
-_NOT_PHOTO_SUFFIXES = TABLE_SUFFIXES | {".json", ".jsonl", ".md", ".html", ".xml", ".xmp", ".log", PARTIAL_SUFFIX}
+_NOT_PHOTO_SUFFIXES = (
+    TABLE_SUFFIXES
+    | {".json", ".jsonl", ".md", ".html", ".xml", ".xmp", ".log", PARTIAL_SUFFIX}
+    | {".onnx", ".safetensors"}
+)
 _LITTER = re.compile(
     r"\._.*|~\$.*|\.~lock\..*|\.ds_store|(eh)?thumbs\.db|desktop\.ini|dicomdir|\.directory|\.git\w*|__macosx|@eadir"
     r"|\.trash(es|-\d+)?|\.spotlight-v100|\.fseventsd|\.thumbnails|\.ipynb_checkpoints|\$recycle\.bin"

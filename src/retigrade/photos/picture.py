@@ -73,5 +73,7 @@ def _to_eight_bits(samples: NDArray[Any]) -> Pixels:
         raise UnreadablePhotoError("pixel values must lie between 0 and 65535")
     # Cameras keep 12 bits in a 16-bit sample without saying so; read as 16 they would be black.
     white = next(level for level in (1, 255, 4095, 65535) if brightest <= level)
-    scaled = cv2.convertScaleAbs(samples.astype(np.float32), alpha=255 / white)
+    scaled = cv2.convertScaleAbs(
+        samples if samples.dtype == np.uint16 else samples.astype(np.float32), alpha=255 / white
+    )
     return np.asarray(scaled, np.uint8).reshape(samples.shape)

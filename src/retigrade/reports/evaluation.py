@@ -19,7 +19,7 @@ from retigrade.grading.grader import Grader
 from retigrade.grading.result import COLUMNS, Result
 from retigrade.models.folder import Model, load_model
 from retigrade.models.manifest import MANIFEST_FILE
-from retigrade.models.record import load_record, with_recorded_splits
+from retigrade.models.record import Record, load_record
 from retigrade.progress import log
 from retigrade.reports.pages import data_url, render
 from retigrade.reports.pictures import as_jpeg
@@ -47,28 +47,31 @@ def evaluate(
             f"{folder} is a file or a model folder; the report names photos, and needs a folder of its own"
         )
     grader = Grader(_even_if_failed(load_model(model)), gate)
+    record = load_record(grader.model)
     dataset = load_data(data, table)
     photos = graded_photos(dataset)
     chosen = _choose_split(photos, split)
     has_splits = any(photo.split for photo in photos)
     if chosen != "all" and has_splits:
         photos = [photo for photo in photos if photo.split == chosen]
-    if not photos or (chosen != "all" and not has_splits and load_record(grader.model) is None):
+    if not photos or (chosen != "all" and not has_splits and not record.photos):
         raise DataError(f"the data has no {chosen} split; --split all takes every photo")
     for column in breakdown:
         positions_by_value(photos, column)  # a wrong name should fail before the long part
     scored = score(photos, grader)
     if chosen != "all" and not has_splits:
-        scored = _recorded_part(scored, grader.model, chosen)
+        scored = _recorded_part(scored, record, chosen)
     # Asking for `train` or `val` is asking for figures on photos that the model has seen.
     seen_splits = {"train": (), "val": ("train",)}.get(chosen, ("train", "val"))
-    scored, left_out = without_seen(scored, grader, *seen_splits)
+    listed = len(scored.photos)
+    scored = without_seen(scored, record, *seen_splits)
     metrics = {
         "model": grader.model.identity,
         "split": chosen,
         "gate": gate,
         "referral_threshold": grader.model.manifest.calibration.referral_threshold,
-        "seen_in_training": left_out,
+        "training_record": record.extent,
+        "seen_in_training": listed - len(scored.photos),
         "missing": len(dataset.missing),
         "unreadable": len(scored.unreadable()),
         **scored.summary(),
@@ -98,8 +101,8 @@ def _choose_split(photos: list[LabelledPhoto], name: str | None) -> str:
     raise RetigradeError(f"expected --split train, val, test or all, found {name!r}")
 
 
-def _recorded_part(scored: Scored, model: Model, split: str) -> Scored:
-    photos = with_recorded_splits(scored.photos, scored.fingerprints, load_record(model) or [])
+def _recorded_part(scored: Scored, record: Record, split: str) -> Scored:
+    photos = record.fill_splits(scored.photos, scored.fingerprints)
     positions = np.flatnonzero([photo.split == split for photo in photos])
     if not len(positions):
         raise DataError(f"none of these photos was in the model's {split} split; --split all takes every photo")

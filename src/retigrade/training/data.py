@@ -14,7 +14,7 @@ from retigrade.datasets.scan import Scan, scan_photos
 from retigrade.datasets.splits import assign_splits, related_groups
 from retigrade.errors import DataError
 from retigrade.files import written_whole
-from retigrade.models.record import RecordedPhoto, with_recorded_splits
+from retigrade.models.record import Record
 from retigrade.photos.picture import Pixels
 from retigrade.photos.prepare import PREPARATION
 from retigrade.progress import counted, first_few, log
@@ -33,6 +33,8 @@ class TrainingData:
     #: None for a photo that was left out.
     splits: list[Split | None]
     unreadable: int
+    #: What a model has seen once it has learned from these.
+    record: Record
 
     def part(self, split: Split) -> Indices:
         return np.flatnonzero([side == split for side in self.splits])
@@ -44,16 +46,14 @@ class TrainingData:
         ).hexdigest()
 
 
-def load_training_data(
-    photos: list[LabelledPhoto], recipe: Recipe, cache: Path, earlier: list[RecordedPhoto]
-) -> TrainingData:
+def load_training_data(photos: list[LabelledPhoto], recipe: Recipe, cache: Path, earlier: Record) -> TrainingData:
     """A photo with no split of its own keeps the one that it has in `earlier`, the starting model's record."""
     pixels, scan = _cached([photo.path for photo in photos], recipe.size, cache)
     if scan.failures:
         causes = (f"{photos[position].path} ({cause})" for position, cause in scan.failures.items())
         log.warning("Left out %s: %s", counted(len(scan.failures), "unreadable photo"), first_few(causes))
     groups = related_groups(photos, scan.fingerprints)
-    photos = with_recorded_splits(photos, scan.fingerprints, earlier)
+    photos = earlier.fill_splits(photos, scan.fingerprints)
     splits = assign_splits(photos, groups, recipe.validation_share, recipe.test_share, recipe.seed)
     if leaks := [photo.path for photo, split in zip(photos, splits, strict=True) if split is None]:
         log.warning(
@@ -69,7 +69,15 @@ def load_training_data(
             f"{splits.count('train')} and {splits.count('val')}. A patient's photos, and copies, stay on one side."
         )
     grades = np.array([photo.grade for photo in photos], np.int64)
-    return TrainingData(photos, pixels, grades, scan.fingerprints, splits, len(scan.failures))
+    return TrainingData(
+        photos,
+        pixels,
+        grades,
+        scan.fingerprints,
+        splits,
+        len(scan.failures),
+        earlier.extended(photos, splits, scan.fingerprints),
+    )
 
 
 def _cached(paths: list[Path], size: int, cache: Path) -> tuple[Pixels, Scan]:

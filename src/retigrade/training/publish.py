@@ -15,7 +15,7 @@ from retigrade.grading.decide import Floats, choose_grade, softmax
 from retigrade.grading.runtime import Runtime
 from retigrade.models.folder import Model, checksum, load_model, save_model
 from retigrade.models.manifest import FORMAT, GATE_FILE, NETWORK_FILE, WEIGHTS_FILE, Gate, Manifest
-from retigrade.models.record import RecordedPhoto, load_record, save_record
+from retigrade.models.record import save_record
 from retigrade.parallel import ordered_map
 from retigrade.photos.prepare import PREPARATION
 from retigrade.progress import log
@@ -78,13 +78,7 @@ def publish(
         terms=_with_inherited(recipe.terms, start.manifest.terms if start else ""),
         checksums={name: checksum(contents) for name, contents in files.items()},
     )
-    inherited = [photo for photo in (load_record(start) if start else None) or [] if photo.split != "test"]
-    recorded = [
-        RecordedPhoto(str(photo.path), split, fingerprint.tobytes().hex())
-        for photo, split, fingerprint in zip(data.photos, data.splits, data.fingerprints, strict=True)
-        if split
-    ]
-    save_record(folder, manifest.checksums[WEIGHTS_FILE], inherited + recorded)
+    save_record(folder, manifest.checksums[WEIGHTS_FILE], data.record)
     save_model(folder, manifest, files)
     return manifest
 

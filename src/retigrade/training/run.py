@@ -18,7 +18,7 @@ from retigrade.errors import ModelError, RetigradeError
 from retigrade.files import PARTIAL_SUFFIX, Location, write_text
 from retigrade.models.folder import Model, check_free, load_model
 from retigrade.models.manifest import WEIGHTS_FILE
-from retigrade.models.record import load_record, make_run_folder
+from retigrade.models.record import Record, load_record, make_run_folder
 from retigrade.progress import log
 from retigrade.training.data import TrainingData, load_training_data
 from retigrade.training.gate import check_gate_can_be_learned
@@ -69,7 +69,7 @@ def train(
     checkpoint = run_folder / "checkpoint.pt"
     with _only_run(run_folder, accelerator.process_index):
         with accelerator.main_process_first():
-            record = (load_record(start) if start else None) or []
+            record = load_record(start) if start else Record()
             prepared = load_training_data(photos, chosen, run_folder / "cache", record)
             if accelerator.is_main_process:
                 _claim(checkpoint, _run_identity(prepared, chosen, start, accelerator.num_processes), overwrite)

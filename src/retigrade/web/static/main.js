@@ -14,7 +14,6 @@ async function review(choose) {
   const photo = viewer.showing;
   const reviewer = $("reviewer").value.trim();
   if (!photo) return;
-  worklist.hold();
   if (!reviewer) {
     say("Enter your name first");
     $("reviewer").focus();

@@ -75,5 +75,6 @@ async function upload(files, worklist) {
   say(`Grading ${name}`);
   await Promise.all(Array.from({ length: AT_ONCE }, send));
   $("progress").hidden = true;
+  worklist.showMostUrgentIfIdle();
   say(`Added ${added} of ${files.length}${passedOver ? `; not photos: ${passedOver}` : ""}`);
 }

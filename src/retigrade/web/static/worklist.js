@@ -19,8 +19,6 @@ export class Worklist {
   #filter = "all";
   #onSelect;
   #redrawTimer = null;
-  // Until a person picks a photo, the most urgent arrival is shown.
-  #isPicked = false;
   selected = null;
 
   constructor(onSelect) {
@@ -52,6 +50,7 @@ export class Worklist {
     this.#restart();
   }
 
+  // An arrival never changes the selection: a key meant for one photo must not grade another.
   add(photo) {
     this.#photos.set(photo.id, photo);
     this.#redrawTimer ??= setTimeout(() => {
@@ -69,20 +68,20 @@ export class Worklist {
 
   // Returns false at either end of the list.
   move(step) {
-    this.#isPicked = true;
     const next = this.#shown[this.#shown.findIndex((photo) => photo.id === this.selected) + step];
     if (next) this.#select(next.id);
     return Boolean(next);
   }
 
-  hold() {
-    this.#isPicked = true;
+  showMostUrgentIfIdle() {
+    this.#redraw();
+    if (this.selected === null) this.#select(this.#shown[0]?.id ?? null);
   }
 
   #restart() {
-    this.#isPicked = false;
+    this.selected = null;
     $("list").replaceChildren();
-    this.#redraw();
+    this.showMostUrgentIfIdle();
   }
 
   #inBatch() {
@@ -91,15 +90,13 @@ export class Worklist {
   }
 
   #redraw() {
-    const kept = (photo) => FILTERS[this.#filter](photo) || (this.#isPicked && photo.id === this.selected);
+    const kept = (photo) => FILTERS[this.#filter](photo) || photo.id === this.selected;
     this.#shown = this.#inBatch().filter(kept).sort(byUrgency);
     const { scrollTop, childElementCount } = $("list");
     $("list").replaceChildren();
     this.#drawUpTo(Math.max(childElementCount, ROWS_AT_A_TIME));
     $("list").scrollTop = scrollTop;
     this.#count();
-    const first = this.#shown[0]?.id ?? null;
-    if (!this.#isPicked && first !== this.selected) this.#select(first);
   }
 
   #count() {
@@ -123,10 +120,7 @@ export class Worklist {
       element("span", "soft", photo.file),
       element("span", "soft", photo.reviewed ? "Reviewed" : ""),
     );
-    row.onclick = () => {
-      this.#isPicked = true;
-      this.#select(photo.id);
-    };
+    row.onclick = () => this.#select(photo.id);
     return row;
   }
 

@@ -1,0 +1,55 @@
+"""Time and peak memory of grade, check and evaluate on many distinct photos."""
+
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import cv2
+from common import RETIGRADE, parser, report
+
+from retigrade.parallel import ordered_map
+
+
+def write_photos(originals: list[Path], folder: Path, count: int) -> Path:
+    """Turning each APTOS photo by many angles gives photos that are not copies of each other."""
+    folder.mkdir()
+
+    def write(number: int) -> str:
+        turn, original = divmod(number, len(originals))
+        photo = cv2.imread(str(originals[original]))
+        side = len(photo)
+        turned = cv2.warpAffine(photo, cv2.getRotationMatrix2D((side / 2, side / 2), 12 * turn, 1), (side, side))
+        cv2.imwrite(str(folder / f"{number}.jpg"), turned)
+        return f"{number},{original % 5}\n"
+
+    (folder / "labels.csv").write_text("image,grade\n" + "".join(ordered_map(write, range(count))))
+    return folder / "labels.csv"
+
+
+def measure(name: str, *arguments: object) -> dict[str, float]:
+    started = time.perf_counter()
+    process = subprocess.Popen([*RETIGRADE, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, f"{name} failed"
+    return {f"{name}: seconds": time.perf_counter() - started, f"{name}: MB": usage.ru_maxrss / 1000}
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--counts", type=int, nargs="+", default=[2000, 20_000])
+    arguments.add_argument("--commands", nargs="+", default=["grade", "check", "evaluate"])
+    chosen = arguments.parse_args()
+    figures = {}
+    for count in chosen.counts:
+        with tempfile.TemporaryDirectory() as scratch:
+            table = write_photos(sorted(chosen.data.glob("aptos2019/train_images/*")), Path(scratch, "photos"), count)
+            given = {"grade": [table.parent], "check": [table], "evaluate": [table, "--out", Path(scratch, "out")]}
+            for command in chosen.commands:
+                figures |= measure(f"{command}, {count} photos", command, *given[command])
+    report(figures)
+
+
+if __name__ == "__main__":
+    main()
