@@ -33,6 +33,13 @@ def serving(store):
             server.kill()
 
 
+def drop(page, path):
+    browser = page.context.new_cdp_session(page)
+    dragged = {"x": 700, "y": 300, "data": {"items": [], "files": [str(path)], "dragOperationsMask": 1}}
+    for step in ("dragEnter", "dragOver", "drop"):
+        browser.send("Input.dispatchDragEvent", dragged | {"type": step})
+
+
 def press_when_showing(page, file, key):
     expect(page.locator("#panel[aria-busy=false] #file")).to_have_text(file)
     page.keyboard.press(key)
@@ -51,7 +58,7 @@ def test_upload_override_kill_restart_export_delete(page, tmp_path):
 
     with serving(tmp_path / "store") as address:
         page.goto(address)
-        page.set_input_files("#folder-picker", folder)
+        drop(page, folder)
         expect(page.locator("#status")).to_have_text("Added 2 of 3; not photos: 1")
         expect(rows).to_contain_text([AWKWARD_NAME, "10_left.jpg"])
         press_when_showing(page, f"clinic/{AWKWARD_NAME}", "Enter")
@@ -79,6 +86,8 @@ def test_upload_override_kill_restart_export_delete(page, tmp_path):
         page.once("dialog", lambda dialog: dialog.accept())
         page.click("#delete")
         expect(page.locator("#empty")).to_be_visible()
+        page.set_input_files("#photo-picker", RETINA)
+        expect(page.locator("#status")).to_have_text("Added 1 of 1")
 
     assert {photo.patient: photo.grade for photo in load_data(tmp_path / "export/labels.csv").photos} == {
         "10": 3,

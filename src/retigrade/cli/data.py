@@ -8,25 +8,21 @@ import typer
 
 import retigrade
 from retigrade.cli import options
+from retigrade.datasets.records import TableOptions
 from retigrade.grades import GRADE_LABELS
 from retigrade.progress import counted, log
 
 _EXAMPLES = 5
 
 
+@options.reads_tables()
 def check(
-    context: typer.Context,
+    table: TableOptions,
     data: options.DataPaths,
     as_json: Annotated[bool, typer.Option("--json", help="List every finding, as JSON.")] = False,
-    image_column: options.ImageColumn = None,
-    grade_column: options.GradeColumn = None,
-    patient_column: options.PatientColumn = None,
-    eye_column: options.EyeColumn = None,
-    sheet: options.Sheet = None,
-    grade_map: options.GradeMap = None,
 ) -> None:
     """Count a data set's photos, and find missing, unreadable and duplicate ones."""
-    audit = retigrade.check(data, table=options.table_options(context))
+    audit = retigrade.check(data, table=table)
     if as_json:
         print(json.dumps(audit, indent=2))
     else:
@@ -34,8 +30,9 @@ def check(
     raise typer.Exit(1 if audit["missing"] or audit["unreadable"] else 0)
 
 
+@options.reads_tables()
 def evaluate(
-    context: typer.Context,
+    table: TableOptions,
     data: options.DataPaths,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For metrics.json, predictions.csv and report.html.")],
     model: options.ModelFolder = None,
@@ -44,15 +41,8 @@ def evaluate(
     ] = None,
     breakdown: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Figures for each value of it.")] = None,
     gate: options.GateOn = True,
-    image_column: options.ImageColumn = None,
-    grade_column: options.GradeColumn = None,
-    patient_column: options.PatientColumn = None,
-    eye_column: options.EyeColumn = None,
-    sheet: options.Sheet = None,
-    grade_map: options.GradeMap = None,
 ) -> None:
     """Measure a model on labelled photos."""
-    table = options.table_options(context)
     metrics = retigrade.evaluate(data, out, model=model, split=split, breakdown=breakdown or (), gate=gate, table=table)
     _show_metrics(f"Split {metrics['split']}", metrics)
     for column, parts in metrics["breakdown"].items():

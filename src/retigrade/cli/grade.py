@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from retigrade.cli import options
+from retigrade.datasets.records import TableOptions
 from retigrade.errors import RetigradeError
 from retigrade.progress import log
 
@@ -21,9 +22,10 @@ class By(StrEnum):
 Report = Annotated[Path | None, typer.Option(metavar="DIR", help="Write an HTML worklist with heat maps here.")]
 
 
+@options.reads_tables(with_grades=False)
 def grade(
-    context: typer.Context,
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", readable=False, help="Photos, or folders of them.")],
+    table: TableOptions,
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH", readable=False, help="Photos, or folders of them.")],
     model: options.ModelFolder = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A .csv or .jsonl file, instead of standard output.")
@@ -32,15 +34,11 @@ def grade(
     by: Annotated[By, typer.Option(help="One row for each; the worst photo decides.")] = By.photo,
     ids: Annotated[Path | None, typer.Option(metavar="TABLE", help="Each photo's patient and eye.")] = None,
     gate: options.GateOn = True,
-    image_column: options.ImageColumn = None,
-    patient_column: options.PatientColumn = None,
-    eye_column: options.EyeColumn = None,
-    sheet: options.Sheet = None,
 ) -> None:
     """Grade photos, with one row of results for every file."""
     from retigrade.cli.grading_job import GradingJob
 
-    job = GradingJob(paths, model, out, report, by.value, ids, options.table_options(context), gate)
+    job = GradingJob(paths, model, out, report, by.value, ids, table, gate)
     try:
         raise typer.Exit(job.run())
     except BrokenPipeError:  # Typer would exit with 1, which here means that all results were written

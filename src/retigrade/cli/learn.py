@@ -7,11 +7,13 @@ import typer
 
 import retigrade
 from retigrade.cli import options
+from retigrade.datasets.records import TableOptions
 from retigrade.progress import log
 
 
+@options.reads_tables()
 def train(
-    context: typer.Context,
+    table: TableOptions,
     data: options.DataPaths,
     out: options.ModelOut,
     recipe: Annotated[
@@ -24,15 +26,9 @@ def train(
         Path | None, typer.Option("--from", metavar="MODEL", help="Fine-tune a model folder, or built-in.")
     ] = None,
     overwrite: options.Overwrite = False,
-    image_column: options.ImageColumn = None,
-    grade_column: options.GradeColumn = None,
-    patient_column: options.PatientColumn = None,
-    eye_column: options.EyeColumn = None,
-    sheet: options.Sheet = None,
-    grade_map: options.GradeMap = None,
 ) -> None:
     """Train a model. The same command resumes a run that was stopped."""
-    changes, table = options.pairs(settings or [], "--set"), options.table_options(context)
+    changes = options.pairs(settings or [], "--set")
     trained = retigrade.train(
         data, out, recipe=recipe, settings=changes, from_model=from_model, table=table, overwrite=overwrite
     )
@@ -47,22 +43,16 @@ def train(
     raise typer.Exit(1 if trained.failure or trained.unreadable else 0)
 
 
+@options.reads_tables()
 def calibrate(
-    context: typer.Context,
+    table: TableOptions,
     data: options.DataPaths,
     out: options.ModelOut,
     model: options.ModelFolder = None,
     sensitivity: Annotated[float, typer.Option(help="The share of referable photos that must be referred.")] = 0.95,
     overwrite: options.Overwrite = False,
-    image_column: options.ImageColumn = None,
-    grade_column: options.GradeColumn = None,
-    patient_column: options.PatientColumn = None,
-    eye_column: options.EyeColumn = None,
-    sheet: options.Sheet = None,
-    grade_map: options.GradeMap = None,
 ) -> None:
     """Refit a model's probabilities and referral threshold on your own labelled photos."""
-    table = options.table_options(context)
     done = retigrade.calibrate(data, out, model=model, sensitivity=sensitivity, table=table, overwrite=overwrite)
     fit = done.calibration
     log.info("On %d photos: temperature %s, referral threshold %s", fit.photos, fit.temperature, fit.referral_threshold)

@@ -1,40 +1,57 @@
 """Options that several commands share."""
 
 import re
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from retigrade.datasets.records import TableOptions
 from retigrade.errors import RetigradeError
 
-_TABLES = "Label tables"
+Command = Callable[..., None]
 
 DataPaths = Annotated[
-    list[Path], typer.Argument(metavar="DATA...", help="Label tables, or folders with one subfolder per grade.")
+    list[Path], typer.Argument(metavar="DATA", help="Label tables, or folders with one subfolder per grade.")
 ]
 ModelFolder = Annotated[Path | None, typer.Option(metavar="DIR", help="A model folder, instead of the built-in model.")]
 ModelOut = Annotated[Path, typer.Option(metavar="DIR", help="The model folder to write. Private files go in DIR.run.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the model, or a different run, in --out.")]
 GateOn = Annotated[bool, typer.Option(help="Refuse pictures that cannot be graded safely.")]
-ImageColumn = Annotated[str | None, typer.Option(help="The column that names the photos.", rich_help_panel=_TABLES)]
-GradeColumn = Annotated[str | None, typer.Option(help="The column of grades.", rich_help_panel=_TABLES)]
-PatientColumn = Annotated[str | None, typer.Option(help="The column of patients.", rich_help_panel=_TABLES)]
-EyeColumn = Annotated[str | None, typer.Option(help="The column of eyes.", rich_help_panel=_TABLES)]
-Sheet = Annotated[str | None, typer.Option(help="The workbook's sheet.", rich_help_panel=_TABLES)]
-GradeMap = Annotated[
-    str | None,
-    typer.Option(help="Another scale's meaning, as in R0=0,R1=1,R2=3,R3=4,U=ungradable.", rich_help_panel=_TABLES),
-]
+
+_TABLE_HELP = {
+    "image_column": "The column that names the photos.",
+    "grade_column": "The column of grades.",
+    "patient_column": "The column of patients.",
+    "eye_column": "The column of eyes.",
+    "sheet": "The workbook's sheet.",
+    "grade_map": "Another scale's meaning, as in R0=0,R1=1,R2=3,R3=4,U=ungradable.",
+}
 
 
-def table_options(context: typer.Context) -> TableOptions:
-    """Gather the options above from the running command."""
-    given = {name: context.params.get(name) for name in TableOptions.__dataclass_fields__}
-    if text := given["grade_map"]:
-        given["grade_map"] = pairs(text.split(","), "--grade-map")
-    return TableOptions(**given)
+def reads_tables(with_grades: bool = True) -> Callable[[Command], Command]:
+    """Show a command's `table` parameter as one option for each of its fields."""
+    helps = {name: text for name, text in _TABLE_HELP.items() if with_grades or "grade" not in name}
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def gathering(**given: Any) -> None:
+            fields = {name: given.pop(name) for name in helps}
+            if fields.get("grade_map"):
+                fields["grade_map"] = pairs(fields["grade_map"].split(","), "--grade-map")
+            command(table=TableOptions(**fields), **given)
+
+        parameters = [parameter for name, parameter in signature(command).parameters.items() if name != "table"]
+        for name, text in helps.items():
+            option = Annotated[str | None, typer.Option(help=text, rich_help_panel="Tables")]
+            parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=option))
+        gathering.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        return gathering
+
+    return decorate
 
 
 def pairs(texts: list[str], option: str) -> dict[str, str]:
