@@ -38,6 +38,7 @@ class State:
     history: list[dict[str, float]] = field(default_factory=list)
     best_epoch: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
+    averaged_with_last: bool = False
     diverged: bool = False
     epoch_loss: float = 0.0
     epoch_seconds: float = 0.0
@@ -94,6 +95,8 @@ class Loop:
             if epoch_is_over and self._accelerator.is_main_process:
                 show(state)
             last_step = time.monotonic()
+        if self._recipe.weight_average and not state.diverged and state.best_epoch < len(state.history):
+            self._try_mean_of_best_and_last()
         self._accelerator.unwrap_model(self._model, keep_fp32_wrapper=False).load_state_dict(state.best_weights)
 
     def _should_stop(self) -> bool:
@@ -135,12 +138,8 @@ class Loop:
         state.epoch_loss += loss.item() / self._steps_per_epoch
 
     def _validate(self, after_epoch: Callable[[Tensor], dict[str, float]]) -> None:
-        state, accelerator = self.state, self._accelerator
-        validation = self._data.part("val")
-        share = np.array_split(validation, accelerator.num_processes)[accelerator.process_index]
-        with accelerator.autocast():
-            logits = torch.cat(gather_object([predict(self._average.module, self._data, share)]))
-        grades = torch.from_numpy(self._data.grades[validation])
+        state = self.state
+        logits, grades = self._validation_logits()
         state.diverged = not bool(logits.isfinite().all())
         if not state.diverged:
             score = ranked_probability_score(logits, grades)
@@ -157,6 +156,22 @@ class Loop:
                 }
             )
         state.epoch_loss = state.epoch_seconds = 0.0
+
+    def _validation_logits(self) -> tuple[Tensor, Tensor]:
+        accelerator, validation = self._accelerator, self._data.part("val")
+        share = np.array_split(validation, accelerator.num_processes)[accelerator.process_index]
+        with accelerator.autocast():
+            logits = torch.cat(gather_object([predict(self._average.module, self._data, share)]))
+        return logits, torch.from_numpy(self._data.grades[validation])
+
+    def _try_mean_of_best_and_last(self) -> None:
+        """Halfway between an early best and an overfitted end often lies a model better than both."""
+        state, last = self.state, self._averaged_weights()
+        best = state.best_weights
+        mean = {name: (value + last[name]) / 2 if value.is_floating_point() else value for name, value in best.items()}
+        self._average.module.load_state_dict(mean)
+        if ranked_probability_score(*self._validation_logits()) < state.history[state.best_epoch - 1]["val_score"]:
+            state.best_weights, state.averaged_with_last = mean, True
 
     def _averaged_weights(self) -> dict[str, Tensor]:
         return {name: value.to("cpu", copy=True) for name, value in self._average.module.state_dict().items()}

@@ -70,6 +70,7 @@ def publish(
             "photos_by_grade": {s: grade_counts(data.photos[at] for at in data.part(s)) for s in ("train", "val")},
             "epochs": len(state.history),
             "best_epoch": state.best_epoch,
+            "averaged_with_last": state.averaged_with_last,
             "validation": {name: None if math.isnan(value) else round(value, 4) for name, value in figures.items()},
             "started_from": start.manifest.checksums[WEIGHTS_FILE] if start else None,
         },
