@@ -16,8 +16,8 @@ from retigrade.errors import RetigradeError
 from retigrade.grading.decide import softmax
 from retigrade.grading.runtime import Runtime
 from retigrade.photos.picture import Pixels
-from retigrade.training.gate import QualityHead
 from retigrade.training.network import Network, as_batch
+from retigrade.training.quality_head import QualityHead, quality_features
 
 _LARGEST_PROBABILITY_GAP = 0.02
 _SMALLEST_HALVED = 512
@@ -37,7 +37,7 @@ class Deployed(nn.Module):
         outputs = {}
         if self.quality:
             features, stages = backbone.forward_intermediates(self.network.normalised(photos))
-            outputs["quality"] = self.quality(photos, stages)
+            outputs["quality"] = self.quality(quality_features(photos, stages))
         else:
             features = backbone.forward_features(self.network.normalised(photos))
         outputs["logits"] = backbone.forward_head(features)
