@@ -11,8 +11,8 @@ from retigrade.photos.picture import Pixels
 
 # A healthy eye's faint evidence must stay faint, not be stretched to full colour.
 _WEAKEST_PEAK = 20.0
-# Blue to pale cyan: no retina has these colours.
-_COLD, _HOT = np.array([0, 80, 255]), np.array([110, 255, 255])
+# Blue to cyan: no retina has these colours.
+_COLD, _HOT = np.array([0, 110, 255]), np.array([0, 240, 255])
 
 
 def as_jpeg(pixels: Pixels) -> bytes:
@@ -23,7 +23,7 @@ def as_jpeg(pixels: Pixels) -> bytes:
 def heat_overlay(heat_map: NDArray[np.float32]) -> bytes:
     """A see-through PNG with one pixel for each cell; the browser stretches it over the photo."""
     heat = heat_map[..., None] / max(float(heat_map.max()), _WEAKEST_PEAK)
-    rgba = np.concatenate([_COLD + (_HOT - _COLD) * heat, 170 * heat**1.5], axis=2).astype(np.uint8)
+    rgba = np.concatenate([_COLD + (_HOT - _COLD) * heat, 180 * heat], axis=2).astype(np.uint8)
     file = io.BytesIO()
     Image.fromarray(rgba).save(file, "PNG")
     return file.getvalue()
