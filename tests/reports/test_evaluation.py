@@ -56,8 +56,9 @@ def test_calibrating_on_a_clinics_photos(real_data, tmp_path):
         shutil.copy(real_data / row["image"], tmp_path / f"photos/{number}.jpg")
     table = tmp_path / "labels.csv"
     table.write_text("image,grade\n" + "".join(f"{number},{row['grade']}\n" for number, row in enumerate(rows)))
-    retigrade.calibrate(table, tmp_path / "clinic", sensitivity=1)
+    fitted = retigrade.calibrate(table, tmp_path / "clinic", sensitivity=1).calibration
     metrics = retigrade.evaluate(table, tmp_path / "out", model=tmp_path / "clinic", split="val")
     assert (metrics["referable"]["sensitivity"], metrics["training_record"]) == (1, "partial")
-    with pytest.raises(RetigradeError, match="has not seen"):
-        retigrade.evaluate(table, tmp_path / "out", model=tmp_path / "clinic")
+    unseen = retigrade.evaluate(table, tmp_path / "out", model=tmp_path / "clinic")
+    assert unseen["seen_in_training"] >= fitted.photos > 100
+    assert unseen["graded"] == 0  # only photos that the gate refused took no part in the fit

@@ -37,4 +37,7 @@ def plain_fault(prepared: Prepared) -> str | None:
 
 
 def likeliest_fault(quality: Floats) -> str:
-    return ADVICE[QUALITY_CLASSES[1 + int(quality[1:].argmax())]]
+    chances = dict(zip(QUALITY_CLASSES[1:], quality[1:].tolist(), strict=True))
+    # A badly blurred eye hardly looks like one, and "wrong file" would not help its photographer.
+    chances["not_fundus"] /= 2
+    return ADVICE[max(chances, key=chances.__getitem__)]
