@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from pydicom import uid
+from pydicom.data import get_testdata_file
 from samples import as_dicom, drawn_eye, encoded
 
 from retigrade.errors import UnreadablePhotoError
@@ -73,6 +74,29 @@ def test_a_pipe_is_refused_without_waiting(tmp_path):
     os.mkfifo(tmp_path / "eye.jpg")
     with pytest.raises(UnreadablePhotoError, match="not a regular file"):
         read(tmp_path / "eye.jpg")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "SC_rgb_jpeg_gdcm",
+        "SC_rgb_dcmtk_+eb+cr",
+        "SC_rgb_dcmtk_+eb+cy+s2",
+        "SC_rgb_gdcm_KY",
+        "SC_ybr_full_422_uncompressed",
+    ],
+)
+def test_dicom_from_other_writers(name):
+    """pydicom ships one picture in many encodings; the first here is lossless JPEG."""
+    found, expected = (
+        open_picture(get_testdata_file(f"{n}.dcm", download=False)).reduced(1) for n in (name, "SC_rgb_rle")
+    )
+    assert np.abs(found.astype(int) - expected).mean() < 3
+
+
+def test_an_unsupported_dicom_compression_is_not_called_corrupt():
+    with pytest.raises(UnreadablePhotoError, match=r"^DICOM in JPEG-LS .* is not supported"):
+        read(get_testdata_file("SC_rgb_jls_lossy_line.dcm", download=False))
 
 
 def test_dicom_identity_survives_damaged_pixels():

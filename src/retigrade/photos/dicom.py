@@ -5,8 +5,8 @@ from typing import BinaryIO
 import numpy as np
 import pydicom
 from pydicom.encaps import get_frame
-from pydicom.pixels import apply_color_lut, pixel_array
-from pydicom.uid import JPEGBaseline8Bit
+from pydicom.pixels import apply_color_lut, get_decoder, pixel_array
+from pydicom.uid import JPEGBaseline8Bit, JPEGLossless, JPEGLosslessSV1
 
 from retigrade.errors import UnreadablePhotoError
 from retigrade.grades import Eye
@@ -38,8 +38,13 @@ def read_dicom(file: BinaryIO) -> Picture:
     dataset = pydicom.dcmread(file)
     if "PixelData" not in dataset:
         raise UnreadablePhotoError("truncated or corrupt: the DICOM file ends before its pixels do")
-    colours = dataset.PhotometricInterpretation
-    if dataset.file_meta.TransferSyntaxUID == JPEGBaseline8Bit:
+    colours, syntax = dataset.PhotometricInterpretation, dataset.file_meta.TransferSyntaxUID
+    if syntax in (JPEGLossless, JPEGLosslessSV1) and (colours, dataset.BitsStored) == ("RGB", 8):
+        # pydicom has no decoder for it, and it cannot be decoded at reduced size.
+        return from_array(decode_jpeg(get_frame(dataset.PixelData, 0, number_of_frames=1), width, height, 1))
+    if not _can_decode(syntax):
+        raise UnreadablePhotoError(f"DICOM in {syntax.name} is not supported; export it uncompressed")
+    if syntax == JPEGBaseline8Bit:
         frame = get_frame(dataset.PixelData, 0, number_of_frames=1)
         # A JFIF marker means YCbCr whatever the DICOM header says, as pydicom also holds.
         if colours.startswith("YBR") or frame[6:10] == b"JFIF":
@@ -51,3 +56,10 @@ def read_dicom(file: BinaryIO) -> Picture:
     elif 8 < dataset.BitsStored < 16:
         samples = (samples >> (dataset.BitsStored - 8)).astype(np.uint8)
     return from_array(samples)
+
+
+def _can_decode(syntax: str) -> bool:
+    try:
+        return get_decoder(syntax).is_available
+    except NotImplementedError:
+        return False
