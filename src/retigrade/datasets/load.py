@@ -6,12 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from retigrade.datasets.folders import read_grade_folders
-from retigrade.datasets.identity import identity_from_name
+from retigrade.datasets.identity import identify
 from retigrade.datasets.records import Dataset, LabelledPhoto, TableOptions
 from retigrade.datasets.tables import read_label_table
 from retigrade.errors import DataError
 from retigrade.files import Location
-from retigrade.photos.read import read_dicom_identity
 from retigrade.progress import counted, first_few, log
 
 Data = Location | Sequence[Location]
@@ -58,9 +57,5 @@ def graded_photos(dataset: Dataset) -> list[LabelledPhoto]:
 
 
 def _identified(photo: LabelledPhoto) -> LabelledPhoto:
-    patient, eye = photo.patient, photo.eye
-    for lookup in (read_dicom_identity, identity_from_name):
-        if patient is None or eye is None:
-            found_patient, found_eye = lookup(photo.path)
-            patient, eye = patient or found_patient, eye or found_eye
+    patient, eye = identify(photo.path, photo.path, photo.patient, photo.eye)
     return replace(photo, patient=patient, eye=eye)

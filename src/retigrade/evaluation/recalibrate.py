@@ -49,8 +49,8 @@ def calibrate(
         raise DataError("all of the photos are in the test split, on which nothing may be fitted")
     record = load_record(grader.model)
     scored = without_seen(score(photos, grader), record, "train")
-    used = scored.only(np.flatnonzero(scored.outcomes().graded))
-    truth = np.array([photo.grade for photo in used.photos], np.intp)
+    used = scored.only(np.flatnonzero(scored.outcomes.graded))
+    truth = used.outcomes.truth
     referable = int((truth >= FIRST_REFERABLE_GRADE).sum())
     if min(referable, len(truth) - referable) < _FEWEST_OF_EACH_KIND:
         raise DataError(
@@ -58,7 +58,7 @@ def calibrate(
             f"found {referable} and {len(truth) - referable}"
         )
     manifest = grader.model.manifest
-    logits = np.log(used.outcomes().probabilities + 1e-300) * manifest.calibration.temperature
+    logits = np.log(used.outcomes.probabilities + 1e-300) * manifest.calibration.temperature
     calibration = fit_calibration(logits, truth, sensitivity)
     record = record.extended(used.photos, ["val" for _ in used.photos], used.fingerprints)
     save_record(folder, manifest.checksums[WEIGHTS_FILE], record)

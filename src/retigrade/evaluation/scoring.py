@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,11 +34,12 @@ class Scored:
         photos, results = [self.photos[at] for at in positions], [self.results[at] for at in positions]
         return Scored(photos, results, self.fingerprints[positions], self.groups[positions])
 
+    @cached_property
     def outcomes(self) -> Outcomes:
         return Outcomes.of([photo.grade for photo in self.photos], self.results)
 
     def summary(self) -> dict[str, Any]:
-        return summarise(self.outcomes(), self.groups)
+        return summarise(self.outcomes, self.groups)
 
     def unreadable(self) -> list[Result]:
         return [result for result in self.results if result.status == "unreadable"]

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from retigrade.datasets.identity import identity_from_name
+from retigrade.datasets.identity import identify
 from retigrade.errors import ModelError, UnreadablePhotoError
 from retigrade.files import Location
 from retigrade.grades import FIRST_REFERABLE_GRADE
@@ -23,7 +23,7 @@ from retigrade.parallel import ordered_map
 from retigrade.photos.find import list_folder
 from retigrade.photos.picture import Picture, Pixels
 from retigrade.photos.prepare import prepare
-from retigrade.photos.read import PhotoSource, open_picture, read_dicom_identity
+from retigrade.photos.read import PhotoSource, open_picture
 
 
 class Grader:
@@ -43,9 +43,8 @@ class Grader:
     def grade(self, photo: PhotoSource, *, name: str | None = None, explain: bool = False) -> Result:
         """Take a path, a file's bytes, a Pillow image or an RGB array. `name` stands in for a path."""
         file = name or (os.fspath(photo) if isinstance(photo, str | os.PathLike) else None)
-        patient, eye = read_dicom_identity(photo)
-        named_patient, named_eye = identity_from_name(Path(file)) if file else (None, None)
-        refused = Result(file, "ungradable", self.model.identity, patient or named_patient, eye or named_eye)
+        patient, eye = identify(photo, Path(file) if file else None)
+        refused = Result(file, "ungradable", self.model.identity, patient, eye)
         try:
             result = self._assess(open_picture(photo), refused)
         except UnreadablePhotoError as error:

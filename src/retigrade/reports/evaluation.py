@@ -110,7 +110,7 @@ def _recorded_part(scored: Scored, record: Record, split: str) -> Scored:
 
 
 def _write(folder: Path, metrics: dict[str, Any], scored: Scored, grader: Grader) -> None:
-    outcomes = scored.outcomes()
+    outcomes = scored.outcomes
     page = render(
         "evaluation.html",
         metrics=metrics,
@@ -128,7 +128,7 @@ def _write(folder: Path, metrics: dict[str, Any], scored: Scored, grader: Grader
 
 def _worst_mistakes(scored: Scored, grader: Grader) -> list[tuple[int, Result, Pictures | None]]:
     """Missed referrals first, then the farthest and most confident misses."""
-    outcomes = scored.outcomes()
+    outcomes = scored.outcomes
     missed = (outcomes.truth >= FIRST_REFERABLE_GRADE) & ~outcomes.refer
     distance = np.abs(outcomes.truth - outcomes.grade)
     order = np.lexsort((outcomes.confidence, distance, missed))[::-1]

@@ -78,9 +78,6 @@ class Store:
     def batches(self) -> list[Record]:
         return self._query("SELECT id, name, created FROM batches WHERE NOT deleted ORDER BY id DESC")
 
-    def check_batch(self, batch: int) -> None:
-        self._one("SELECT id FROM batches WHERE id = ? AND NOT deleted", batch)
-
     def delete_batch(self, batch: int) -> None:
         self._one("UPDATE batches SET deleted = 1 WHERE id = ? RETURNING id", batch)
         if self._batch_folder(batch).exists():
@@ -94,7 +91,7 @@ class Store:
         aspect = result.prepared.aspect if result.prepared else None
         # Under the lock, so that a photo cannot land in a batch that is being deleted.
         with self._lock:
-            self.check_batch(batch)
+            self._one("SELECT id FROM batches WHERE id = ? AND NOT deleted", batch)
             with written_whole(self._batch_folder(batch) / digest) as partial:
                 partial.chmod(0o600)
                 partial.write_bytes(contents)
