@@ -13,7 +13,7 @@ from torchvision import datasets, transforms
 
 from retigrade.models.folder import load_model
 from retigrade.parallel import usable_cores
-from retigrade.training.recipe import load_recipe
+from retigrade.training.plan import load_recipe
 
 EPOCHS = 3
 

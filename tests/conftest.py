@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 from PIL import Image
-from samples import RETINA, TINY, save_data_set
+from samples import RETINA, TINY, TINY_EIT, save_data_set
 
 import retigrade
 
@@ -39,3 +39,9 @@ def drawn_table(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_model(drawn_table, tmp_path_factory):
     return retigrade.train(drawn_table, tmp_path_factory.mktemp("models") / "tiny", settings=TINY).folder
+
+
+@pytest.fixture(scope="session")
+def tiny_eit(drawn_table, tmp_path_factory):
+    out = tmp_path_factory.mktemp("models") / "eit"
+    return retigrade.train(drawn_table, out, recipe="eit", settings=TINY_EIT).folder

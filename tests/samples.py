@@ -22,6 +22,11 @@ TINY = {
     "learning_rate": 0.01,
     "batch_size": 8,
 }
+TINY_EIT = {
+    **{"pretrained": False, "size": 48, "patch": 8, "depth": 2, "width": 32, "heads": 2, "vocabulary": 16},
+    **{"epochs": 8, "learning_rate": 0.002, "layer_decay": 1, "batch_size": 8, "normalise": "local"},
+    **{f"stages.teacher.{name}": value for name, value in TINY.items()},
+}
 
 
 def encoded(image, kind="PNG", **options):

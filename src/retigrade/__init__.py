@@ -11,13 +11,14 @@ if TYPE_CHECKING:
     from retigrade.datasets.audit import check
     from retigrade.datasets.records import TableOptions
     from retigrade.errors import RetigradeError
+    from retigrade.evaluation.ensembling import ensemble
     from retigrade.evaluation.recalibrate import calibrate
     from retigrade.grading.grader import Grader
     from retigrade.grading.result import Result
     from retigrade.reports.evaluation import evaluate
     from retigrade.training.run import train
 
-__all__ = ["Grader", "Result", "RetigradeError", "TableOptions", "calibrate", "check", "evaluate", "train"]
+__all__ = ["Grader", "Result", "RetigradeError", "TableOptions", "calibrate", "check", "ensemble", "evaluate", "train"]
 
 # Imported on first use, so that each job loads only the libraries that it needs.
 _HOMES = {
@@ -27,6 +28,7 @@ _HOMES = {
     "TableOptions": "datasets.records",
     "calibrate": "evaluation.recalibrate",
     "check": "datasets.audit",
+    "ensemble": "evaluation.ensembling",
     "evaluate": "reports.evaluation",
     "train": "training.run",
 }

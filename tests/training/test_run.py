@@ -13,7 +13,7 @@ import retigrade
 from retigrade.errors import RetigradeError
 from retigrade.models.folder import load_model
 from retigrade.models.record import load_record, run_folder
-from retigrade.training.recipe import load_recipe
+from retigrade.training.plan import load_recipe
 
 SET_TINY = [f"--set={name}={value}" for name, value in TINY.items()]
 
@@ -84,7 +84,7 @@ def test_a_transformer_that_learns_one_grade_says_so(drawn_table, tmp_path):
     settings = TINY | {"backbone": "test_vit", "epochs": 1, "learning_rate": 1e-9, "balance": "weights"}
     assert "only one grade" in retigrade.train(drawn_table, tmp_path / "model", settings=settings).failure
     result = retigrade.Grader.load(tmp_path / "model", gate=False).grade(RETINA, explain=True)
-    assert (result.status, result.heat_map) == ("graded", None)
+    assert (result.status, result.heat_map.shape) == ("graded", (4, 4))
 
 
 def test_learns_a_gate_of_its_own(drawn_table, tiny_model, tmp_path):

@@ -149,9 +149,7 @@ class GradingJob:
             if worklist:
                 worklist.add(result)
             patient, eye = identities.get(photo, (None, None))
-            yield replace(
-                result, patient=patient or result.patient, eye=eye or result.eye, prepared=None, heat_map=None
-            )
+            yield replace(result.without_pictures(), patient=patient or result.patient, eye=eye or result.eye)
 
 
 def _say(row: Row) -> None:

@@ -1,7 +1,7 @@
-"""`retigrade train` and `retigrade calibrate`."""
+"""`retigrade train`, `retigrade ensemble` and `retigrade calibrate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
 import typer
 
@@ -10,21 +10,19 @@ from retigrade.cli import options
 from retigrade.datasets.records import TableOptions
 from retigrade.progress import log
 
+if TYPE_CHECKING:
+    from retigrade.evaluation.ensembling import Ensembled
+    from retigrade.training.run import Trained
+
 
 @options.reads_tables()
 def train(
     table: TableOptions,
     data: options.DataPaths,
     out: options.ModelOut,
-    recipe: Annotated[
-        str | None, typer.Option(metavar="NAME|FILE", help="default, fine-tune, built-in or a TOML file.")
-    ] = None,
-    settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a recipe value.")
-    ] = None,
-    from_model: Annotated[
-        Path | None, typer.Option("--from", metavar="MODEL", help="Fine-tune a model folder, or built-in.")
-    ] = None,
+    recipe: options.RecipeName = None,
+    settings: options.Settings = None,
+    from_model: options.FromModel = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train a model. The same command resumes a run that was stopped."""
@@ -32,15 +30,38 @@ def train(
     trained = retigrade.train(
         data, out, recipe=recipe, settings=changes, from_model=from_model, table=table, overwrite=overwrite
     )
-    if trained is None:
-        return
+    if trained:
+        finish(out, trained)
+
+
+@options.reads_tables()
+def ensemble(
+    table: TableOptions,
+    models: Annotated[list[Path], typer.Argument(metavar="MODEL", help="Model folders, or built-in.")],
+    tune_on: Annotated[list[Path], typer.Option(metavar="DATA", help="Labelled photos that no model learned from.")],
+    out: options.ModelOut,
+    combine: Annotated[Literal["mean", "vote"], typer.Option(help="Weighted mean, or majority vote.")] = "mean",
+    tune_for: Annotated[
+        Literal["score", "accuracy"], typer.Option(help="Choose weights by ranked probability score, or accuracy.")
+    ] = "score",
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Join saved models into one."""
+    done = retigrade.ensemble(
+        models, out, tune_on=tune_on, combination=combine, tune_for=tune_for, table=table, overwrite=overwrite
+    )
+    log.info("Weights: %s", ", ".join(f"{name} {weight:.2f}" for name, weight in done.weights.items()))
+    finish(out, done)
+
+
+def finish(out: Path, made: "Trained | Ensembled") -> NoReturn:
     from retigrade.reports.pages import figure
 
-    log.info("Validation: %s", ", ".join(f"{name} {figure(value)}" for name, value in trained.validation.items()))
+    log.info("Validation: %s", ", ".join(f"{name} {figure(value)}" for name, value in made.validation.items()))
     log.info("Model: %s", out)
-    if trained.failure:
-        log.error("Error: %s. The model is kept, but refuses to grade.", trained.failure)
-    raise typer.Exit(1 if trained.failure or trained.unreadable else 0)
+    if made.failure:
+        log.error("Error: %s. The model is kept, but refuses to grade.", made.failure)
+    raise typer.Exit(1 if made.failure or made.unreadable else 0)
 
 
 @options.reads_tables()

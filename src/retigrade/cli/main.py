@@ -16,8 +16,9 @@ from retigrade.errors import RetigradeError
 from retigrade.progress import log, show_bars
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (grade.demo, grade.grade, data.check, learn.train, data.evaluate, learn.calibrate, serve.serve):
+for command in (grade.demo, grade.grade, data.check, learn.train, data.evaluate, learn.ensemble, learn.calibrate):
     app.command()(command)
+app.command()(serve.serve)
 
 
 def _show_version(wanted: bool) -> None:

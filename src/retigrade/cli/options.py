@@ -19,6 +19,9 @@ DataPaths = Annotated[
 ]
 ModelFolder = Annotated[Path | None, typer.Option(metavar="DIR", help="A model folder, instead of the built-in model.")]
 ModelOut = Annotated[Path, typer.Option(metavar="DIR", help="The model folder to write. Private files go in DIR.run.")]
+RecipeName = Annotated[str | None, typer.Option(metavar="NAME|FILE", help="A recipe's name, or a TOML file.")]
+Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a recipe value.")]
+FromModel = Annotated[Path | None, typer.Option("--from", metavar="MODEL", help="Start from a model, or built-in.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the model, or a different run, in --out.")]
 GateOn = Annotated[bool, typer.Option(help="Refuse pictures that cannot be graded safely.")]
 

@@ -1,5 +1,6 @@
 """Figures of merit. One that the photos do not define is NaN."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from retigrade.grades import FIRST_REFERABLE_GRADE, GRADE_COUNT
+from retigrade.grades import FIRST_REFERABLE_GRADE, GRADE_COUNT, GRADE_LABELS
 from retigrade.grading.decide import Floats
 from retigrade.grading.result import Result
 
@@ -39,6 +40,10 @@ class Outcomes:
             np.array([result.probabilities or (0.0,) * GRADE_COUNT for result in results]),
             np.array([bool(result.refer) for result in results]),
         )
+
+    @classmethod
+    def all_graded(cls, truth: NDArray[np.intp], grades: NDArray[np.intp], probabilities: Floats) -> Self:
+        return cls(truth, np.ones(len(truth), bool), grades, probabilities, grades >= FIRST_REFERABLE_GRADE)
 
     @cached_property
     def ranks(self) -> dict[int, NDArray[np.intp]]:
@@ -73,6 +78,36 @@ def measure(outcomes: Outcomes, counts: Floats | None = None) -> Figures:
     figures["ungraded_share"] = float(1 - _ratio(graded.sum(), counts.sum()))
     shares = _ratio(*(np.bincount(outcomes.truth, weights, GRADE_COUNT) for weights in (counts - graded, counts)))
     return figures | {f"per_grade.{grade}.ungraded_share": share for grade, share in enumerate(shares.tolist())}
+
+
+def headline(outcomes: Outcomes) -> Figures:
+    figures = measure(outcomes)
+    return {"accuracy": figures["accuracy"], "kappa": figures["kappa"], "auc": figures["referable.auc"]}
+
+
+def rounded(figures: Figures) -> dict[str, float | None]:
+    """As a manifest holds them."""
+    return {name: None if math.isnan(value) else round(value, 4) for name, value in figures.items()}
+
+
+def ranked_probability_score(probabilities: Floats, truth: NDArray[np.integer]) -> Floats:
+    """Squared error of the cumulative probabilities, over the last two axes; lower is better.
+
+    On a few hundred photos it ranks models more steadily than kappa, and it too counts far misses most.
+    """
+    errors = probabilities.cumsum(axis=-1) - (truth[:, None] <= _GRADES)
+    return np.asarray(np.square(errors).sum(axis=-1).mean(axis=-1) / (GRADE_COUNT - 1))
+
+
+def one_grade_failure(matrix: Floats, taught: Sequence[int] = ()) -> str | None:
+    """From the validation photos' confusion matrix, and the training photos' count for each grade."""
+    shown, given = np.flatnonzero(matrix.sum(axis=1)), np.flatnonzero(matrix.sum(axis=0))
+    if np.count_nonzero(taught) == 1 or len(given) == 1 < len(shown):
+        return (
+            f"training learned only one grade ({GRADE_LABELS[given[0]]}); "
+            "try more photos of the other grades, more epochs or another learning_rate"
+        )
+    return None
 
 
 def confusion_matrix(outcomes: Outcomes, counts: Floats) -> Floats:

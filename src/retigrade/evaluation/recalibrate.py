@@ -9,12 +9,12 @@ from retigrade.datasets.load import Data, graded_photos, load_data
 from retigrade.datasets.records import TableOptions
 from retigrade.errors import DataError, RetigradeError
 from retigrade.evaluation.calibration import fit_calibration
-from retigrade.evaluation.scoring import score, without_seen
+from retigrade.evaluation.scoring import photos_to_fit_on, score, without_seen
 from retigrade.files import Location
 from retigrade.grades import FIRST_REFERABLE_GRADE
 from retigrade.grading.grader import Grader
 from retigrade.models.folder import check_free, save_model
-from retigrade.models.manifest import WEIGHTS_FILE, Calibration
+from retigrade.models.manifest import Calibration
 from retigrade.models.record import load_record, save_record
 
 _FEWEST_OF_EACH_KIND = 20
@@ -43,10 +43,7 @@ def calibrate(
     check_free(folder, overwrite)
     grader = Grader.load(model)
     dataset = load_data(data, table)
-    photos = graded_photos(dataset)
-    photos = [photo for photo in photos if photo.split == "val"] or [photo for photo in photos if photo.split != "test"]
-    if not photos:
-        raise DataError("all of the photos are in the test split, on which nothing may be fitted")
+    photos = photos_to_fit_on(graded_photos(dataset))
     record = load_record(grader.model)
     scored = without_seen(score(photos, grader), record, "train")
     used = scored.only(np.flatnonzero(scored.outcomes.graded))
@@ -61,6 +58,6 @@ def calibrate(
     logits = np.log(used.outcomes.probabilities + 1e-300) * manifest.calibration.temperature
     calibration = fit_calibration(logits, truth, sensitivity)
     record = record.extended(used.photos, ["val" for _ in used.photos], used.fingerprints)
-    save_record(folder, manifest.checksums[WEIGHTS_FILE], record)
+    save_record(folder, manifest.weights_checksum, record)
     save_model(folder, manifest.model_copy(update={"calibration": calibration}), grader.model.files)
     return Calibrated(calibration, len(dataset.missing) + len(scored.unreadable()))

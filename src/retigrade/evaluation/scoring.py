@@ -17,6 +17,7 @@ from retigrade.evaluation.summary import summarise
 from retigrade.grading.grader import Grader
 from retigrade.grading.result import Result
 from retigrade.models.record import Record
+from retigrade.parallel import ordered_map
 from retigrade.photos.fingerprint import FINGERPRINT_BYTES, fingerprint
 from retigrade.progress import counted, first_few, log, track
 
@@ -45,14 +46,22 @@ class Scored:
         return [result for result in self.results if result.status == "unreadable"]
 
 
+def photos_to_fit_on(photos: list[LabelledPhoto]) -> list[LabelledPhoto]:
+    """The `val` split, or else all but the `test` split."""
+    chosen = [photo for photo in photos if photo.split == "val"] or [photo for photo in photos if photo.split != "test"]
+    if not chosen:
+        raise DataError("all of the photos are in the test split, on which nothing may be fitted")
+    return chosen
+
+
 def score(photos: list[LabelledPhoto], grader: Grader) -> Scored:
     fingerprints = np.zeros((len(photos), FINGERPRINT_BYTES), np.uint8)
     results = []
-    graded = grader.grade_many((photo.path for photo in photos), explain=True)
+    graded = ordered_map(grader.examine, (photo.path for photo in photos))
     for position, (result, photo) in enumerate(zip(track(graded, len(photos), "Grading"), photos, strict=True)):
         if result.prepared:
             fingerprints[position] = fingerprint(result.prepared.pixels)
-        results.append(replace(result, patient=photo.patient, eye=photo.eye, prepared=None, heat_map=None))
+        results.append(replace(result.without_pictures(), patient=photo.patient, eye=photo.eye))
     scored = Scored(photos, results, fingerprints, related_groups(photos, fingerprints))
     if unreadable := scored.unreadable():
         causes = first_few(f"{result.file} ({result.reason})" for result in unreadable)

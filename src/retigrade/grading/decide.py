@@ -1,13 +1,19 @@
 """From a network's logits to probabilities, a grade and a heat map."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from retigrade.grades import GradeRule
+from retigrade.grades import GRADE_COUNT, GradeRule
+from retigrade.models.manifest import Combination
 
 Floats = NDArray[np.floating[Any]]
+
+#: A heat map's value where the network is sure of a lesion.
+STRONG_EVIDENCE = 20.0
 
 
 def softmax(logits: Floats, temperature: float = 1) -> Floats:
@@ -20,6 +26,23 @@ def choose_grade(probabilities: Floats, rule: GradeRule) -> NDArray[np.intp]:
     if rule == "most_likely":
         return np.asarray(probabilities.argmax(axis=-1))
     return np.asarray((probabilities.cumsum(axis=-1) <= 0.5).sum(axis=-1))  # an even split goes to the worse grade
+
+
+def combine(
+    members: Floats, weights: Sequence[float], combination: Combination, rule: GradeRule, temperature: float = 1
+) -> tuple[Floats, NDArray[np.intp]]:
+    """Probabilities with the members on the first axis -> their calibrated weighted mean, and the grade."""
+    probabilities = softmax(np.log(np.tensordot(weights, members, axes=1) + 1e-300), temperature)
+    if combination == "mean":
+        return probabilities, choose_grade(probabilities, rule)
+    votes = np.eye(GRADE_COUNT)[choose_grade(members, rule)].sum(axis=0)
+    return probabilities, np.asarray((votes + probabilities / 2).argmax(axis=-1))  # the likeliest of the tied
+
+
+def blend(maps: Sequence[NDArray[np.float32]], weights: Sequence[float]) -> NDArray[np.float32]:
+    """The weighted mean of heat maps, on the finest one's grid."""
+    side = max(map(len, maps))
+    return np.asarray(np.average([cv2.resize(heat, (side, side)) for heat in maps], 0, weights), np.float32)
 
 
 def disease_map(class_maps: Floats, logits: Floats) -> NDArray[np.float32]:

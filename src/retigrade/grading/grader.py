@@ -3,26 +3,26 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from retigrade.datasets.identity import identify
-from retigrade.errors import ModelError, UnreadablePhotoError
+from retigrade.errors import UnreadablePhotoError
 from retigrade.files import Location
 from retigrade.grades import FIRST_REFERABLE_GRADE
-from retigrade.grading.decide import Floats, choose_grade, disease_map, softmax
+from retigrade.grading.decide import blend, choose_grade, combine
 from retigrade.grading.gate import ADVICE, likeliest_fault, plain_fault
+from retigrade.grading.member import Member, Outputs
 from retigrade.grading.result import Result
-from retigrade.grading.runtime import Runtime
 from retigrade.models.folder import Model, load_model
 from retigrade.models.manifest import NETWORK_FILE
 from retigrade.parallel import ordered_map
 from retigrade.photos.find import list_folder
-from retigrade.photos.picture import Picture, Pixels
-from retigrade.photos.prepare import prepare
+from retigrade.photos.picture import Picture, decoded_once
+from retigrade.photos.prepare import prepare, reduction_for
 from retigrade.photos.read import PhotoSource, open_picture
 
 
@@ -32,8 +32,7 @@ class Grader:
     def __init__(self, model: Model, gate: bool = True) -> None:
         self.model = model
         self._gate = model.manifest.gate if gate else None
-        files = {NETWORK_FILE, self._gate.file if self._gate else NETWORK_FILE}
-        self._networks: dict[str, Runtime] = {name: Runtime(model.files[name]) for name in files}
+        self._members = [Member(network, gate and not position) for position, network in enumerate(model.networks)]
 
     @classmethod
     def load(cls, model: Location | None = None, *, gate: bool = True) -> Self:
@@ -42,14 +41,18 @@ class Grader:
 
     def grade(self, photo: PhotoSource, *, name: str | None = None, explain: bool = False) -> Result:
         """Take a path, a file's bytes, a Pillow image or an RGB array. `name` stands in for a path."""
+        result = self.examine(photo, name=name, explain=explain)
+        return result if explain else result.without_pictures()
+
+    def examine(self, photo: PhotoSource, *, name: str | None = None, explain: bool = False) -> Result:
+        """Like `grade`, but the result holds the prepared photo even where no heat map is asked for."""
         file = name or (os.fspath(photo) if isinstance(photo, str | os.PathLike) else None)
         patient, eye = identify(photo, Path(file) if file else None)
         refused = Result(file, "ungradable", self.model.identity, patient, eye)
         try:
-            result = self._assess(open_picture(photo), refused)
+            return self._assess(open_picture(photo), refused, explain)
         except UnreadablePhotoError as error:
             return replace(refused, status="unreadable", reason=str(error))
-        return result if explain else replace(result, prepared=None, heat_map=None)
 
     def grade_many(self, photos: Location | Iterable[PhotoSource], *, explain: bool = False) -> Iterator[Result]:
         """Grade a folder, or any number of photos, on all cores. Results stream out in the same order."""
@@ -59,40 +62,41 @@ class Grader:
             raise TypeError("expected several photos, found one array; use grade")
         return ordered_map(partial(self.grade, explain=explain), photos)
 
-    def _assess(self, picture: Picture, refused: Result) -> Result:
+    def _assess(self, picture: Picture, refused: Result, explain: bool) -> Result:
         manifest, gate = self.model.manifest, self._gate
-        picture = replace(picture, reduced=cache(picture.reduced))
-        prepared = prepare(picture, manifest.size)
-        if prepared is None:
+        # A single network must see exactly what it was trained on; an ensemble's share the finest decoding.
+        largest = max(manifest.size, manifest.gate.size) if manifest.ensemble else manifest.size
+        picture = decoded_once(picture, reduction_for(picture.short_side, largest))
+        sizes = {member.size for member in self._members} | ({gate.size} if gate else set())
+        prepared = {size: square for size in sizes if (square := prepare(picture, size))}
+        if len(prepared) < len(sizes):
             return replace(refused, reason=ADVICE["blank"])
-        refused = replace(refused, prepared=prepared)
-        outputs = None
+        refused = replace(refused, prepared=prepared[manifest.size])
+        outputs = []
         if gate:
             if manifest.failure:
                 return replace(refused, reason=f"this model cannot grade: {manifest.failure}")
-            if fault := plain_fault(prepared):
+            if fault := plain_fault(prepared[manifest.size]):
                 return replace(refused, reason=fault)
-            for_gate = prepared if gate.size == manifest.size else prepare(picture, gate.size)
-            if for_gate is None:
-                return replace(refused, reason=ADVICE["blank"])
-            judged = self._run(gate.file, for_gate.pixels)
+            judged = self._members[0].run(prepared[gate.size].pixels, gate.file)
             refused = replace(refused, quality=float(judged["quality"][0]))
             if judged["quality"][0] < gate.threshold:
                 return replace(refused, reason=likeliest_fault(judged["quality"]))
-            outputs = judged if gate.file == NETWORK_FILE else None
-        return self._graded(outputs or self._run(NETWORK_FILE, prepared.pixels), refused)
+            outputs = [judged] if gate.file == NETWORK_FILE else []
+        outputs += [member.run(prepared[member.size].pixels) for member in self._members[len(outputs) :]]
+        result = self._graded(outputs, refused)
+        return self._explained(outputs, result) if explain else result
 
-    def _run(self, network: str, pixels: Pixels) -> dict[str, Floats]:
-        outputs = self._networks[network](pixels)
-        if not all(np.isfinite(output).all() for output in outputs.values()):
-            raise ModelError(f"{self.model.folder}: {network} gave values that are not numbers")
-        return outputs
-
-    def _graded(self, outputs: dict[str, Floats], known: Result) -> Result:
-        calibration = self.model.manifest.calibration
-        probabilities = softmax(outputs["logits"], calibration.temperature)
-        grade = int(choose_grade(probabilities, self.model.manifest.grade_rule))
-        p_refer = probabilities[FIRST_REFERABLE_GRADE:].sum()
+    def _graded(self, outputs: list[Outputs], known: Result) -> Result:
+        manifest, calibration = self.model.manifest, self.model.manifest.calibration
+        each = np.array([member.probabilities(found) for member, found in zip(self._members, outputs, strict=True)])
+        if manifest.ensemble:
+            probabilities, chosen = combine(
+                each, manifest.weights, manifest.ensemble.combination, manifest.grade_rule, calibration.temperature
+            )
+        else:
+            probabilities, chosen = each[0], choose_grade(each[0], manifest.grade_rule)
+        grade, p_refer = int(chosen), probabilities[FIRST_REFERABLE_GRADE:].sum()
         is_precaution = grade < FIRST_REFERABLE_GRADE and bool(p_refer >= calibration.referral_threshold)
         precaution = (
             f"referred as a precaution: the chance of grade 2 or worse, {p_refer:.0%}, "
@@ -105,5 +109,16 @@ class Grader:
             probabilities=tuple(probabilities.tolist()),
             refer=grade >= FIRST_REFERABLE_GRADE or is_precaution,
             reason=precaution if is_precaution else None,
-            heat_map=disease_map(outputs["class_maps"], outputs["logits"]) if "class_maps" in outputs else None,
+            members=dict(zip(self.model.members, map(tuple, each.tolist()), strict=False)),
+        )
+
+    def _explained(self, outputs: list[Outputs], result: Result) -> Result:
+        maps = {at: found for at, member in enumerate(self._members) if (found := member.maps(outputs[at]))}
+        if not maps:
+            return result
+        weights = self.model.manifest.weights
+        return replace(
+            result,
+            heat_map=blend([heat for _, heat in maps.values()], [weights[at] for at in maps]),
+            class_maps={name: maps[at][0] for at, name in enumerate(self.model.members) if at in maps},
         )

@@ -1,12 +1,13 @@
 """What grading says about one photo."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from retigrade.grades import FIRST_REFERABLE_GRADE, GRADE_COUNT, GRADE_LABELS, Eye
+from retigrade.grading.decide import Floats
 from retigrade.photos.prepare import Prepared
 
 Status = Literal["graded", "ungradable", "unreadable"]
@@ -36,10 +37,17 @@ class Result:
     refer: bool | None = None
     quality: float | None = None
     reason: str | None = None
+    #: For an ensemble: each member's own probabilities.
+    members: dict[str, tuple[float, ...]] = field(default_factory=dict, repr=False, compare=False)
     #: With `explain`: the photo as the network saw it.
     prepared: Prepared | None = field(default=None, repr=False, compare=False)
     #: With `explain`: evidence of retinopathy, on a coarse grid that spans `prepared`.
     heat_map: NDArray[np.float32] | None = field(default=None, repr=False, compare=False)
+    #: With `explain`, for an ensemble: each member's Grad-CAM of each grade, before its ReLU.
+    class_maps: dict[str, Floats] = field(default_factory=dict, repr=False, compare=False)
+
+    def without_pictures(self) -> Self:
+        return replace(self, prepared=None, heat_map=None, class_maps={})
 
     @property
     def action(self) -> Action:

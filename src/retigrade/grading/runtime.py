@@ -18,8 +18,9 @@ class Runtime:
         available = onnxruntime.get_available_providers()
         providers = [name for name in ("CUDAExecutionProvider", "CPUExecutionProvider") if name in available]
         self._session = onnxruntime.InferenceSession(graph, options, providers=providers)
+        self._input = self._session.get_inputs()[0].name
         self._outputs = [output.name for output in self._session.get_outputs()]
 
-    def __call__(self, pixels: Pixels) -> dict[str, Floats]:
-        values = self._session.run(None, {"photo": pixels[None]})
+    def __call__(self, given: Pixels | Floats) -> dict[str, Floats]:
+        values = self._session.run(None, {self._input: given[None]})
         return {name: value[0] for name, value in zip(self._outputs, values, strict=True)}

@@ -3,14 +3,23 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from retigrade.errors import ModelError, RetigradeError
 from retigrade.files import Location, write_text, written_whole
-from retigrade.models.manifest import FORMAT, GATE_FILE, MANIFEST_FILE, NETWORK_FILE, WEIGHTS_FILE, Manifest
+from retigrade.models.manifest import (
+    FORMAT,
+    GATE_FILE,
+    HEAT_FILE,
+    MANIFEST_FILE,
+    MEMBERS_FOLDER,
+    NETWORK_FILE,
+    WEIGHTS_FILE,
+    Manifest,
+)
 
 BUILT_IN_NAME = "built-in"
 BUILT_IN_FOLDER = Path(__file__).parent / "builtin"
@@ -22,8 +31,15 @@ class Model:
     manifest: Manifest
     #: The folder's name and a digest of the manifest, which covers weights, calibration and thresholds.
     identity: str
+    manifest_text: bytes
     #: Each file's contents, as they were when their checksum was compared.
     files: dict[str, bytes]
+    #: An ensemble's, by name. Each is a single network.
+    members: dict[str, "Model"] = field(default_factory=dict)
+
+    @property
+    def networks(self) -> list["Model"]:
+        return list(self.members.values()) or [self]
 
 
 def load_model(location: Location | None = None) -> Model:
@@ -42,33 +58,54 @@ def load_model(location: Location | None = None) -> Model:
         raise _damaged(folder / MANIFEST_FILE, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
     except ValueError as error:
         raise _damaged(folder / MANIFEST_FILE, f"not JSON: {error}") from None
-    files = {name: _read(folder / name) for name in (NETWORK_FILE, WEIGHTS_FILE, manifest.gate.file)}
+    members = {}
+    if manifest.ensemble:
+        members = {name: load_model(folder / MEMBERS_FOLDER / name) for name in manifest.ensemble.weights}
+        files = member_files(members)
+    else:
+        names = {NETWORK_FILE, WEIGHTS_FILE, manifest.gate.file} | ({HEAT_FILE} & manifest.checksums.keys())
+        files = {name: _read(folder / name) for name in sorted(names)}
     for name, contents in files.items():
         if checksum(contents) != manifest.checksums.get(name):
             raise _damaged(folder / name, "its checksum differs from the manifest's")
     name = BUILT_IN_NAME if folder == BUILT_IN_FOLDER else folder.resolve().name
-    return Model(folder, manifest, f"{name}-{checksum(json.dumps(written, sort_keys=True).encode())[:8]}", files)
+    digest = checksum(json.dumps(written, sort_keys=True).encode())
+    return Model(folder, manifest, f"{name}-{digest[:8]}", text, files, members)
+
+
+def member_files(members: Mapping[str, Model]) -> dict[str, bytes]:
+    """An ensemble holds each member's whole folder."""
+    return {
+        f"{MEMBERS_FOLDER}/{name}/{file}": contents
+        for name, member in members.items()
+        for file, contents in (member.files | {MANIFEST_FILE: member.manifest_text}).items()
+    }
 
 
 def check_free(folder: Path, overwrite: bool) -> None:
     if folder.exists() and not folder.is_dir():
         raise RetigradeError(f"{folder} is a file; --out must be a folder")
-    if not overwrite and any(
-        (folder / name).exists() for name in (MANIFEST_FILE, NETWORK_FILE, WEIGHTS_FILE, GATE_FILE)
-    ):
+    if not overwrite and _model_files_in(folder):
         raise RetigradeError(f"{folder} already holds a model. Choose another --out, or replace it with --overwrite.")
 
 
 def save_model(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) -> None:
     """The manifest goes last, so a folder that was left half written is refused."""
+    for stale in set(_model_files_in(folder)) - {folder / name for name in (*files, MANIFEST_FILE)}:
+        stale.unlink()
     for name, contents in files.items():
         with written_whole(folder / name) as partial:
             partial.write_bytes(contents)
-    write_text(folder / MANIFEST_FILE, manifest.model_dump_json(indent=2) + "\n")
+    write_text(folder / MANIFEST_FILE, manifest.as_json())
 
 
 def checksum(contents: bytes) -> str:
     return hashlib.sha256(contents).hexdigest()
+
+
+def _model_files_in(folder: Path) -> list[Path]:
+    names = (MANIFEST_FILE, NETWORK_FILE, WEIGHTS_FILE, GATE_FILE, HEAT_FILE)
+    return [file for name in names for pattern in (name, f"{MEMBERS_FOLDER}/*/{name}") for file in folder.glob(pattern)]
 
 
 def _read(path: Path) -> bytes:

@@ -13,7 +13,7 @@ from retigrade.datasets.records import LabelledPhoto, Split
 from retigrade.errors import ModelError
 from retigrade.files import write_text
 from retigrade.models.folder import Model
-from retigrade.models.manifest import WEIGHTS_FILE
+from retigrade.models.manifest import MEMBERS_FOLDER
 from retigrade.photos.find import OUTPUT_MARKER
 from retigrade.photos.fingerprint import FINGERPRINT_BYTES
 
@@ -33,6 +33,13 @@ class Record:
     #: "partial" where the model started from one that had no record.
     extent: Literal["whole", "partial", "none"] = "whole"
     photos: list[RecordedPhoto] = field(default_factory=list)
+
+    @classmethod
+    def union(cls, records: Sequence["Record"]) -> "Record":
+        """What a model has seen that learned from all of theirs."""
+        extents = {record.extent for record in records} or {"whole"}
+        photos = list(dict.fromkeys(photo for record in records for photo in record.photos))
+        return cls(extents.pop() if len(extents) == 1 else "partial", photos)
 
     def fingerprints(self, *splits: str) -> Fingerprints:
         joined = bytes.fromhex("".join(photo.fingerprint for photo in self.photos if photo.split in splits))
@@ -79,10 +86,12 @@ def save_record(model_folder: Path, weights_checksum: str, record: Record) -> No
 
 def load_record(model: Model) -> Record:
     """Its extent is "none" where no record of these very weights lies beside the model."""
-    path = run_folder(model.folder) / _RECORD_FILE
+    folder = model.folder.resolve()
+    is_member = folder.parent.name == MEMBERS_FOLDER and not run_folder(folder).exists()
+    path = run_folder(folder.parent.parent if is_member else folder) / _RECORD_FILE
     try:
         written = json.loads(path.read_bytes())
-        if written["weights"] != model.manifest.checksums[WEIGHTS_FILE]:
+        if model.manifest.weights_checksum not in written["weights"]:
             return Record("none")
         return Record(written["extent"], [RecordedPhoto(**photo) for photo in written["photos"]])
     except (FileNotFoundError, PermissionError):  # another user's record is private to them

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import cv2
@@ -41,6 +42,12 @@ def shrink(pixels: Pixels, factor: int) -> Pixels:
     height, width = pixels.shape[0] // factor, pixels.shape[1] // factor
     whole_blocks = pixels[: height * factor, : width * factor]
     return np.asarray(cv2.resize(whole_blocks, (width, height), interpolation=cv2.INTER_AREA))
+
+
+def decoded_once(picture: Picture, finest: int) -> Picture:
+    """Make every coarser reduction from the `finest` one."""
+    decoded = cache(picture.reduced)
+    return Picture(picture.short_side, lambda by: shrink(decoded(finest), by // finest) if by > finest else decoded(by))
 
 
 def from_array(samples: NDArray[Any]) -> Picture:

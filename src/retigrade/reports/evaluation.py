@@ -21,9 +21,10 @@ from retigrade.models.folder import Model, load_model
 from retigrade.models.manifest import MANIFEST_FILE
 from retigrade.models.record import Record, load_record
 from retigrade.progress import log
+from retigrade.reports.member_maps import member_maps
 from retigrade.reports.pages import data_url, render
 from retigrade.reports.pictures import as_jpeg
-from retigrade.reports.plots import as_svg_url, reliability_diagram, roc_curves
+from retigrade.reports.plots import as_file, as_svg_url, reliability_diagram, roc_curves
 from retigrade.reports.results import results_file
 from retigrade.reports.worklist import Pictures
 
@@ -111,12 +112,14 @@ def _recorded_part(scored: Scored, record: Record, split: str) -> Scored:
 
 def _write(folder: Path, metrics: dict[str, Any], scored: Scored, grader: Grader) -> None:
     outcomes = scored.outcomes
+    looks = member_maps(scored, grader) if grader.model.members else None
     page = render(
         "evaluation.html",
         metrics=metrics,
         model=grader.model,
         roc=as_svg_url(roc_curves(outcomes)),
         reliability=as_svg_url(reliability_diagram(outcomes)),
+        member_maps=looks and data_url("image/jpeg", as_file(looks, "jpeg")),
         mistakes=_worst_mistakes(scored, grader),
     )
     with results_file(folder / "predictions.csv", (*COLUMNS, "true_grade")) as write:

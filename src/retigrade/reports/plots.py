@@ -13,16 +13,15 @@ from retigrade.reports.pages import data_url
 _BLUE, _ORANGE, _GREY = "#1f5fa8", "#b4530a", "#888888"
 
 
-def learning_curves(history: list[dict[str, float]], best_epoch: int) -> Figure:
+def learning_curves(history: list[dict[str, float]], best_epoch: int, unit: str = "epoch") -> Figure:
     plot = Figure((9, 3.5), layout="constrained")
-    epochs = [epoch["epoch"] for epoch in history]
-    for axes, names in zip(
-        plot.subplots(1, 2), (("train_loss", "val_loss"), ("val_accuracy", "val_kappa")), strict=True
-    ):
+    epochs = [epoch[unit] for epoch in history]
+    panels = [names for names in (("train_loss", "val_loss"), ("val_accuracy", "val_kappa")) if names[0] in history[0]]
+    for axes, names in zip(plot.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
         for name, style, colour in zip(names, ("o-", "s--"), (_BLUE, _ORANGE), strict=True):
             axes.plot(epochs, [epoch[name] for epoch in history], style, color=colour, label=name.replace("_", " "))
         axes.axvline(best_epoch, color=_GREY, linestyle=":", label="kept")
-        axes.set_xlabel("Epoch")
+        axes.set_xlabel(unit.capitalize())
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend()
     return plot
@@ -58,10 +57,14 @@ def reliability_diagram(outcomes: Outcomes) -> Figure:
     return plot
 
 
-def as_svg_url(plot: Figure) -> str:
+def as_file(plot: Figure, kind: str) -> bytes:
     file = io.BytesIO()
-    plot.savefig(file, format="svg", metadata={"Date": None})
-    return data_url("image/svg+xml", file.getvalue())
+    plot.savefig(file, format=kind, dpi=120, metadata={"Date": None} if kind == "svg" else None)
+    return file.getvalue()
+
+
+def as_svg_url(plot: Figure) -> str:
+    return data_url("image/svg+xml", as_file(plot, "svg"))
 
 
 def _unit_square(across: str, up: str) -> Figure:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from retigrade.training.contrast import clahe, field_of
 from retigrade.training.recipe import Augmentation
 
 
@@ -14,20 +16,25 @@ from retigrade.training.recipe import Augmentation
 def augment(photos: Tensor, settings: Augmentation) -> Tensor:
     """Take and return RGB in 0-1, black outside the field."""
     photos = photos.contiguous()
-    field = _field_of(photos)
-    for share, change in ((settings.low_resolution, _lower_resolution), (settings.sharpen, _sharpen)):
+    field = field_of(photos)
+    for share, change in (
+        (settings.clahe, clahe),
+        (settings.low_resolution, _lower_resolution),
+        (settings.sharpen, _sharpen),
+    ):
         photos = _for_some(photos, share, change)
     # The field is moved as a fourth plane, so that its new edge is as hard as a prepared photo's.
     moved = _move(torch.cat([photos * field, field], dim=1), settings)
     field = _for_some((moved[:, 3:] > 0.99).float(), settings.outline, _other_outline)
     photos = _recolour(moved[:, :3], field, settings)
-    for share, change in ((settings.noise, _add_noise), (settings.jpeg, _compress)):
+    for share, change in (
+        (settings.brightness, partial(_brighten, settings=settings)),
+        (settings.contrast, partial(_change_contrast, settings=settings)),
+        (settings.noise, _add_noise),
+        (settings.jpeg, _compress),
+    ):
         photos = _for_some(photos, share, change)
     return (photos.clamp_(1 / 255, 1) * field).contiguous(memory_format=torch.channels_last)
-
-
-def _field_of(photos: Tensor) -> Tensor:
-    return (photos.sum(1, keepdim=True) > 0).float()
 
 
 def _uniform(photos: Tensor, low: float, high: float, channels: int = 1) -> Tensor:
@@ -39,6 +46,8 @@ def _factor(photos: Tensor, strength: float, channels: int = 1) -> Tensor:
 
 
 def _for_some(photos: Tensor, share: float, change: Callable[[Tensor], Tensor]) -> Tensor:
+    if not share:
+        return photos
     chosen = (torch.rand(len(photos)) < share).nonzero()[:, 0].to(photos.device)  # drawn on the CPU: no GPU wait
     return photos.index_copy(0, chosen, change(photos[chosen])) if len(chosen) else photos
 
@@ -50,9 +59,11 @@ def _axes(photos: Tensor) -> tuple[Tensor, Tensor]:
 
 def _move(photos: Tensor, settings: Augmentation) -> Tensor:
     angle = _uniform(photos, -1, 1) * math.radians(settings.rotation)
+    angle = angle.abs() if settings.one_way else angle
     zoom, aspect = _factor(photos, settings.zoom), _factor(photos, settings.aspect / 2)
+    zoom = _for_some(zoom, settings.crop, lambda chosen: chosen * settings.crop_fraction)
     across = zoom * aspect * torch.where(_uniform(photos, 0, 1) < settings.flip, -1, 1)
-    down = zoom / aspect
+    down = _for_some(zoom / aspect, settings.flip_down, torch.neg)
     x, y = _axes(photos)
     cos, sin = angle.cos(), angle.sin()
     grid = torch.stack([across * cos * x - across * sin * y, down * sin * x + down * cos * y], dim=-1)
@@ -76,9 +87,18 @@ def _recolour(photos: Tensor, field: Tensor, settings: Augmentation) -> Tensor:
     return photos.clamp_(1e-4, 1).log_().mul_(_factor(photos, strength)).exp_()
 
 
+def _brighten(photos: Tensor, settings: Augmentation) -> Tensor:
+    return photos + _uniform(photos, -settings.brightness_delta, settings.brightness_delta)
+
+
+def _change_contrast(photos: Tensor, settings: Augmentation) -> Tensor:
+    factor = settings.least_contrast + _uniform(photos, 0, 1) * (settings.most_contrast - settings.least_contrast)
+    return torch.lerp(photos.mean((2, 3), keepdim=True), photos, factor)
+
+
 def _filtered_inside_field(photos: Tensor, smooth: Callable[[Tensor], Tensor]) -> Tensor:
     """Dividing by the filtered field keeps the black surround from bleeding in."""
-    return smooth(photos) / smooth(_field_of(photos)).clamp(min=0.01)
+    return smooth(photos) / smooth(field_of(photos)).clamp(min=0.01)
 
 
 def _lower_resolution(photos: Tensor) -> Tensor:

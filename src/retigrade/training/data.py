@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from retigrade.datasets.records import LabelledPhoto, Split
 from retigrade.datasets.scan import Scan, scan_photos
 from retigrade.datasets.splits import assign_splits, related_groups
 from retigrade.errors import DataError
-from retigrade.files import written_whole
+from retigrade.files import PARTIAL_SUFFIX, written_whole
 from retigrade.models.record import Record
 from retigrade.photos.picture import Pixels
 from retigrade.photos.prepare import PREPARATION
@@ -38,6 +38,11 @@ class TrainingData:
 
     def part(self, split: Split) -> Indices:
         return np.flatnonzero([side == split for side in self.splits])
+
+    def at_size(self, size: int, cache: Path) -> "TrainingData":
+        if size == self.pixels.shape[1]:
+            return self
+        return replace(self, pixels=_cached([photo.path for photo in self.photos], size, cache)[0])
 
     def digest(self) -> str:
         """The same wherever the same photos, grades and splits lie."""
@@ -82,11 +87,12 @@ def load_training_data(photos: list[LabelledPhoto], recipe: Recipe, cache: Path,
 
 def _cached(paths: list[Path], size: int, cache: Path) -> tuple[Pixels, Scan]:
     files = [(str(path.absolute()), *_change_marks(path)) for path in paths]
-    name = hashlib.sha256(json.dumps([PREPARATION, size, files]).encode()).hexdigest()[:16]
-    pixel_file, scan_file = cache / f"{name}.pixels", cache / f"{name}.npz"
+    name = hashlib.sha256(json.dumps([PREPARATION, files]).encode()).hexdigest()[:16]
+    pixel_file, scan_file = cache / f"{name}-{size}.pixels", cache / f"{name}-{size}.npz"
     if not (scan_file.exists() and pixel_file.exists()):
-        for stale in cache.glob("*"):
-            stale.unlink()
+        for other in cache.glob("*"):
+            if not other.name.startswith(name) or other.suffix == PARTIAL_SUFFIX:
+                other.unlink()
         with written_whole(pixel_file) as partial:
 
             def keep(position: int, pixels: Pixels) -> None:

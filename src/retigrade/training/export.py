@@ -15,16 +15,19 @@ from torch.nn import functional
 from retigrade.errors import RetigradeError
 from retigrade.grading.decide import softmax
 from retigrade.grading.runtime import Runtime
+from retigrade.models.manifest import HEAT_FILE, NETWORK_FILE
 from retigrade.photos.picture import Pixels
+from retigrade.training.hardware import unfuse_attention
 from retigrade.training.network import Network, as_batch
 from retigrade.training.quality_head import QualityHead, quality_features
+from retigrade.training.token_maps import last_block, token_maps
 
 _LARGEST_PROBABILITY_GAP = 0.02
 _SMALLEST_HALVED = 512
 
 
 class Deployed(nn.Module):
-    """What grading runs: a prepared photo -> logits and, where there are any, class maps and quality."""
+    """What grading runs: a prepared photo -> logits and, where there are any, quality and the makings of a heat map."""
 
     def __init__(self, network: Network, quality: QualityHead | None, sample: Pixels) -> None:
         super().__init__()
@@ -34,10 +37,13 @@ class Deployed(nn.Module):
 
     def forward(self, photo: Tensor) -> dict[str, Tensor]:
         photos, backbone = as_batch(photo), self.network.backbone
-        outputs = {}
+        outputs: dict[str, Tensor] = {}
         if self.quality:
             features, stages = backbone.forward_intermediates(self.network.normalised(photos))
             outputs["quality"] = self.quality(quality_features(photos, stages))
+        elif block := last_block(self.network):
+            with block.register_forward_pre_hook(lambda _, inputs: outputs.update(tokens=inputs[0])):
+                features = backbone.forward_features(self.network.normalised(photos))
         else:
             features = backbone.forward_features(self.network.normalised(photos))
         outputs["logits"] = backbone.forward_head(features)
@@ -63,11 +69,23 @@ def _has_pooled_linear_head(network: Network, sample: Pixels) -> bool:
     return torch.allclose(pooled, backbone.forward_head(features), rtol=1e-3, atol=1e-4)
 
 
-def export_graph(deployed: Deployed, samples: Pixels) -> bytes:
-    """The ONNX graph, in half-precision storage where that still agrees with PyTorch on `samples`."""
+def export_graphs(network: Network, quality: QualityHead | None, samples: Pixels) -> dict[str, bytes]:
+    unfuse_attention(network)  # the fused form has no gradient that can be traced
+    deployed = Deployed(network, quality, samples[0])
+    photo = torch.tensor(samples[:1])
     with torch.no_grad():
         expected = [deployed(torch.tensor(sample[None])) for sample in samples]
-    graph = _trace(deployed, torch.tensor(samples[:1]), list(expected[0]))
+    graphs = {
+        NETWORK_FILE: _smallest_faithful(_trace(deployed, {"photo": photo}, list(expected[0])), samples, expected)
+    }
+    if (tokens := expected[0].get("tokens")) is not None:
+        maps = _trace(token_maps(network, as_batch(photo), tokens), {"tokens": tokens}, ["class_maps"])
+        graphs[HEAT_FILE] = _halved(maps).SerializeToString()
+    return graphs
+
+
+def _smallest_faithful(graph: onnx.ModelProto, samples: Pixels, expected: list[dict[str, Tensor]]) -> bytes:
+    """In half-precision storage, where that still agrees with PyTorch."""
     for halve in (True, False):
         contents: bytes = (_halved(graph) if halve else graph).SerializeToString()
         runtime = Runtime(contents)
@@ -100,13 +118,13 @@ def _gap(found: dict[str, Any], expected: dict[str, Tensor]) -> float:
     return float(np.abs(np.concatenate(gaps)).max())
 
 
-def _trace(deployed: Deployed, photo: Tensor, outputs: list[str]) -> onnx.ModelProto:
+def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str]) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            deployed,
-            (photo,),
-            input_names=["photo"],
+            module,
+            tuple(inputs.values()),
+            input_names=list(inputs),
             output_names=outputs,
             opset_version=18,
             dynamo=True,

@@ -6,8 +6,10 @@ from datetime import timedelta
 
 import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
+from torch import nn
 
 from retigrade.parallel import usable_cores
+from retigrade.training.depthwise import speed_up_depthwise
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
@@ -26,6 +28,22 @@ def start_accelerator() -> Accelerator:
         # The other processes wait while the first prepares the photos.
         kwargs_handlers=[InitProcessGroupKwargs(timeout=timedelta(hours=24))],
     )
+
+
+def place(network: nn.Module, device: torch.device) -> nn.Module:
+    """Move a network to the device, in the form that runs fastest there."""
+    if device.type == "cpu":
+        speed_up_depthwise(network)
+        unfuse_attention(network)
+    placed: nn.Module = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return placed
+
+
+def unfuse_attention(network: nn.Module) -> None:
+    """On a CPU, PyTorch's fused attention is slower than the matrix products that it stands for."""
+    for layer in network.modules():
+        if hasattr(layer, "fused_attn"):
+            layer.fused_attn = False  # type: ignore[assignment]
 
 
 def _keep_freed_memory() -> None:

@@ -6,18 +6,16 @@ from pathlib import Path
 from retigrade.files import written_whole
 from retigrade.progress import log
 from retigrade.reports.plots import learning_curves
-from retigrade.training.loop import State
+from retigrade.training.fit import State
 
 
 def show_epoch(state: State, epochs: int, run_folder: Path) -> None:
     if state.diverged:
         return
     last = state.history[-1]
-    log.info(
-        "Epoch %d of %d: loss %.3f; validation loss %.3f, accuracy %.3f, kappa %.3f%s",
-        *(last["epoch"], epochs, last["train_loss"], last["val_loss"], last["val_accuracy"], last["val_kappa"]),
-        " (best so far)" if state.best_epoch == last["epoch"] else "",
-    )
+    shown = ", ".join(f"{n} {last[f'val_{n}']:.3f}" for n in ("loss", "accuracy", "kappa") if f"val_{n}" in last)
+    best = " (best so far)" if state.best_epoch == last["epoch"] else ""
+    log.info("Epoch %d of %d: loss %.3f; validation %s%s", last["epoch"], epochs, last["train_loss"], shown, best)
     with written_whole(run_folder / "metrics.csv") as partial, partial.open("w", newline="") as file:
         writer = csv.DictWriter(file, state.history[0])
         writer.writeheader()

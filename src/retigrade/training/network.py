@@ -1,15 +1,22 @@
 """A timm backbone that takes prepared photos as they are."""
 
+from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import timm
 import torch
+from timm.models import PretrainedCfg
 from torch import Tensor, nn
-from torch.nn import functional
 
-from retigrade.errors import RetigradeError
+from retigrade.errors import ModelError, RetigradeError
 from retigrade.grades import GRADE_COUNT
+from retigrade.models.folder import Model
+from retigrade.models.manifest import WEIGHTS_FILE
+from retigrade.training.contrast import clahe, local_contrast, standardised
+from retigrade.training.plan import saved_recipe
 from retigrade.training.recipe import Recipe
+from retigrade.training.transformers import create_transformer
 
 
 class Network(nn.Module):
@@ -22,12 +29,16 @@ class Network(nn.Module):
     def __init__(self, recipe: Recipe, pretrained: bool) -> None:
         super().__init__()
         self.backbone = _create_backbone(recipe, pretrained)
-        self.is_local = recipe.normalise == "local"
-        self.register_buffer("mean", torch.tensor(self.backbone.pretrained_cfg["mean"]).view(1, 3, 1, 1))
-        self.register_buffer("deviation", torch.tensor(self.backbone.pretrained_cfg["std"]).view(1, 3, 1, 1))
+        self._clahe, self._normalise = recipe.clahe, recipe.normalise
+        usual = timm.get_pretrained_cfg(recipe.backbone) or PretrainedCfg()
+        self.register_buffer("mean", torch.tensor(usual.mean).view(1, 3, 1, 1))
+        self.register_buffer("deviation", torch.tensor(usual.std).view(1, 3, 1, 1))
 
     def normalised(self, photos: Tensor) -> Tensor:
-        return local_contrast(photos) if self.is_local else (photos - self.mean) / self.deviation
+        photos = clahe(photos) if self._clahe else photos
+        if self._normalise == "backbone":
+            return (photos - self.mean) / self.deviation
+        return local_contrast(photos) if self._normalise == "local" else standardised(photos)
 
     def forward(self, photos: Tensor) -> Tensor:
         logits: Tensor = self.backbone(self.normalised(photos))
@@ -39,21 +50,17 @@ def as_batch(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2).float() / 255
 
 
-def local_contrast(photos: Tensor) -> Tensor:
-    """Each pixel against its surroundings, which cancels a camera's exposure, tint and shading."""
-    field = (photos[:, :1] + photos[:, 1:2] + photos[:, 2:] > 0).to(photos.dtype)
+def saved_network(model: Model) -> Network:
+    network = Network(saved_recipe(model), pretrained=False)
+    load_weights(network, model.files[WEIGHTS_FILE], model.folder)
+    return network.eval()
 
-    def smoothed(planes: Tensor) -> Tensor:
-        cells = functional.avg_pool2d(planes, max(1, photos.shape[-1] // 40))
-        return functional.avg_pool2d(functional.avg_pool2d(cells, 3, 1, 1), 3, 1, 1)
 
-    def enlarged(cells: Tensor) -> Tensor:
-        return functional.interpolate(cells, photos.shape[-2:], mode="bilinear")
-
-    background = smoothed(photos) / (smoothed(field) + 1e-4)
-    # The constant keeps the noise of dark parts from being amplified.
-    gain = 16 / (background.mean(1, keepdim=True) + 0.1)
-    return (photos - enlarged(background)) * (enlarged(gain) * field)
+def load_weights(network: nn.Module, weights: bytes, source: Path) -> None:
+    try:
+        network.load_state_dict(safetensors.torch.load(weights))
+    except RuntimeError:
+        raise ModelError(f"the weights of {source} do not fit this recipe's network and size") from None
 
 
 def _create_backbone(recipe: Recipe, pretrained: bool) -> Any:
@@ -64,7 +71,12 @@ def _create_backbone(recipe: Recipe, pretrained: bool) -> Any:
         defaults = timm.get_pretrained_cfg(recipe.backbone)
         if defaults and defaults.fixed_input_size:
             options["img_size"] = recipe.size
-        backbone = timm.create_model(recipe.backbone, pretrained=pretrained, **options)
+        if recipe.transformer == "none":
+            backbone = timm.create_model(recipe.backbone, pretrained=pretrained, **options)
+        else:
+            backbone = create_transformer(recipe, pretrained)
+    except RetigradeError:
+        raise
     except Exception as error:  # timm and the hub client raise many kinds
         hint = " With no network, use --from MODEL or --set pretrained=false." if pretrained else ""
         raise RetigradeError(f"cannot build {recipe.backbone!r} at {recipe.size} px: {error}.{hint}") from error

@@ -1,29 +1,30 @@
 """After the last step: export, calibrate, and write the model folder and the run's record."""
 
-import math
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from accelerate import Accelerator
-from numpy.typing import NDArray
 
 from retigrade.datasets.records import grade_counts
 from retigrade.evaluation.calibration import fit_calibration
-from retigrade.evaluation.metrics import Figures, Outcomes, measure
-from retigrade.grades import FIRST_REFERABLE_GRADE, GRADE_LABELS
-from retigrade.grading.decide import Floats, choose_grade, softmax
+from retigrade.evaluation.metrics import confusion_matrix, headline, one_grade_failure, rounded
 from retigrade.grading.runtime import Runtime
 from retigrade.models.folder import Model, checksum, load_model, save_model
-from retigrade.models.manifest import FORMAT, GATE_FILE, NETWORK_FILE, WEIGHTS_FILE, Gate, Manifest
+from retigrade.models.manifest import GATE_FILE, NETWORK_FILE, WEIGHTS_FILE, Calibration, Gate, Manifest
 from retigrade.models.record import save_record
 from retigrade.parallel import ordered_map
+from retigrade.photos.picture import Pixels
 from retigrade.photos.prepare import PREPARATION
 from retigrade.progress import log
 from retigrade.training.data import TrainingData
-from retigrade.training.export import Deployed, export_graph, export_weights, gate_only
+from retigrade.training.export import export_graphs, export_weights, gate_only
+from retigrade.training.fit import State
 from retigrade.training.gate import learn_gate
-from retigrade.training.loop import State
 from retigrade.training.network import Network
+from retigrade.training.objectives import validation_outcomes
+from retigrade.training.quality_head import QualityHead
 from retigrade.training.recipe import Recipe
 
 _EXPORT_SAMPLES = 8
@@ -36,74 +37,79 @@ def publish(
     recipe: Recipe,
     state: State,
     accelerator: Accelerator,
-    start: Model | None,
-) -> Manifest:
-    files = {}
-    if recipe.gate == "learn":
-        head, threshold = learn_gate(network, data, recipe, accelerator)
-        gate = Gate(file=NETWORK_FILE, size=recipe.size, threshold=threshold)
-    else:
-        built_in = load_model()
-        head, gate = None, built_in.manifest.gate.model_copy(update={"file": GATE_FILE})
-        files[GATE_FILE] = gate_only(built_in.files[NETWORK_FILE])
+    sources: Mapping[str, Model],
+) -> None:
+    learned_gate = learn_gate(network, data, recipe, accelerator) if recipe.gate == "learn" else None
     log.info("Exporting to ONNX and calibrating")
     validation = data.part("val")
     samples = data.pixels[validation[:: max(1, len(validation) // _EXPORT_SAMPLES)]]
-    files[NETWORK_FILE] = export_graph(Deployed(network.cpu(), head, samples[0]), samples)
-    files[WEIGHTS_FILE] = export_weights(network)
+    files, gate = model_files(network, recipe, samples, learned_gate)
     # The exported graph is what will grade, so it is what gets calibrated.
     runtime = Runtime(files[NETWORK_FILE])
     logits = np.stack(list(ordered_map(lambda position: runtime(data.pixels[position])["logits"], validation)))
     truth = data.grades[validation]
     calibration = fit_calibration(logits, truth, recipe.referral_sensitivity, recipe.highest_referral_threshold)
-    calibrated = logits / calibration.temperature
-    figures = validation_figures(calibrated, truth, recipe)
-    manifest = Manifest(
-        format=FORMAT,
+    outcomes = validation_outcomes(logits / calibration.temperature, truth, recipe)
+    counts = {split: grade_counts(data.photos[at] for at in data.part(split)) for split in ("train", "val")}
+    training = {
+        "photos_by_grade": counts,
+        "epochs": len(state.history),
+        "best_epoch": state.best_epoch,
+        "averaged_with_last": state.averaged_with_last,
+        "validation": rounded(headline(outcomes)),
+    }
+    if state.diverged:
+        failure: str | None = f"training diverged in epoch {len(state.history) + 1}; try a lower learning_rate"
+    else:
+        failure = one_grade_failure(confusion_matrix(outcomes, np.ones(len(truth))), counts["train"])
+    manifest = describe(files, gate, recipe, calibration, training, failure, sources)
+    save_record(folder, manifest.weights_checksum, data.record)
+    save_model(folder, manifest, files)
+
+
+def model_files(
+    network: Network, recipe: Recipe, samples: Pixels, learned_gate: tuple[QualityHead, float] | None = None
+) -> tuple[dict[str, bytes], Gate]:
+    files = export_graphs(network.cpu(), learned_gate[0] if learned_gate else None, samples)
+    files[WEIGHTS_FILE] = export_weights(network)
+    if learned_gate:
+        return files, Gate(file=NETWORK_FILE, size=recipe.size, threshold=learned_gate[1])
+    built_in = load_model()
+    files[GATE_FILE] = gate_only(built_in.files[NETWORK_FILE])
+    return files, built_in.manifest.gate.model_copy(update={"file": GATE_FILE})
+
+
+def describe(
+    files: Mapping[str, bytes],
+    gate: Gate,
+    recipe: Recipe,
+    calibration: Calibration,
+    training: dict[str, Any],
+    failure: str | None,
+    sources: Mapping[str, Model],
+) -> Manifest:
+    """`sources` are the models that it learned from, as its "start" or "teacher". Their credit and terms carry over."""
+    notes = {"credit": recipe.credit, "terms": recipe.terms}
+    for key, field, source_name in (
+        ("start", "started_from", "the model that it started from"),
+        ("teacher", "taught_by", "its teacher"),
+    ):
+        source = sources[key].manifest if key in sources else None
+        training = training | {field: source and source.weights_checksum}
+        for name, own in notes.items():
+            if source and (inherited := getattr(source, name)) not in own:
+                notes[name] = f"{own} From {source_name}: {inherited}".strip()
+    return Manifest(
+        format=1,
         preparation=PREPARATION,
         size=recipe.size,
         grade_rule=recipe.grade_rule,
         calibration=calibration,
         gate=gate,
-        recipe=recipe.model_dump(exclude={"credit", "terms"}),
-        training={
-            "photos_by_grade": {s: grade_counts(data.photos[at] for at in data.part(s)) for s in ("train", "val")},
-            "epochs": len(state.history),
-            "best_epoch": state.best_epoch,
-            "averaged_with_last": state.averaged_with_last,
-            "validation": {name: None if math.isnan(value) else round(value, 4) for name, value in figures.items()},
-            "started_from": start.manifest.checksums[WEIGHTS_FILE] if start else None,
-        },
-        failure=_failure(state, choose_grade(softmax(calibrated), recipe.grade_rule), data),
-        credit=_with_inherited(recipe.credit, start.manifest.credit if start else ""),
-        terms=_with_inherited(recipe.terms, start.manifest.terms if start else ""),
+        recipe=recipe.shareable(),
+        training=training,
+        failure=failure,
+        credit=notes["credit"],
+        terms=notes["terms"],
         checksums={name: checksum(contents) for name, contents in files.items()},
     )
-    save_record(folder, manifest.checksums[WEIGHTS_FILE], data.record)
-    save_model(folder, manifest, files)
-    return manifest
-
-
-def validation_figures(logits: Floats, truth: NDArray[np.int64], recipe: Recipe) -> Figures:
-    probabilities = softmax(logits)
-    grades = choose_grade(probabilities, recipe.grade_rule)
-    figures = measure(
-        Outcomes(truth, np.ones(len(truth), bool), grades, probabilities, grades >= FIRST_REFERABLE_GRADE)
-    )
-    return {"accuracy": figures["accuracy"], "kappa": figures["kappa"], "auc": figures["referable.auc"]}
-
-
-def _failure(state: State, grades: NDArray[np.intp], data: TrainingData) -> str | None:
-    if state.diverged:
-        return f"training diverged in epoch {len(state.history) + 1}; try a lower learning_rate"
-    taught, shown = (np.unique(data.grades[data.part(split)]) for split in ("train", "val"))
-    if len(taught) == 1 or (len(np.unique(grades)) == 1 and len(shown) > 1):
-        return (
-            f"training learned only one grade ({GRADE_LABELS[grades[0]]}); "
-            "try more photos of the other grades, more epochs or another learning_rate"
-        )
-    return None
-
-
-def _with_inherited(own: str, inherited: str) -> str:
-    return f"{own} From the model that it started from: {inherited}".strip() if inherited else own

@@ -1,56 +1,96 @@
-"""A recipe: every choice that training makes, from TOML."""
+"""A recipe: every choice that training makes for one network."""
 
-import tomllib
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from retigrade.errors import RetigradeError
-from retigrade.files import Location
 from retigrade.grades import GradeRule
 
-_FOLDER = Path(__file__).parent / "recipes"
 Share = Annotated[float, Field(ge=0, le=1)]
 Strength = Annotated[float, Field(ge=0, lt=1)]
 
+#: What a saved model's weights depend on, and so what a run that starts from it takes over.
+ARCHITECTURE = ("backbone", "transformer", "depth", "width", "heads", "patch", "size", "clahe", "normalise")
+#: These act after the last step, so a run can resume with other values.
+AFTER_TRAINING = {"grade_rule", "referral_sensitivity", "highest_referral_threshold", "gate", "credit", "terms"}
+#: These may hold a path, so they are neither shared nor obeyed at a hospital.
+SOURCES = {"start", "teacher", "tokenizer"}
 
-class _Strict(BaseModel):
+
+class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class Augmentation(_Strict):
+class Augmentation(Strict):
     rotation: float = Field(ge=0, le=180)
+    one_way: bool
     flip: Share
+    flip_down: Share
     zoom: Strength
     aspect: Strength
+    crop: Share
+    crop_fraction: float = Field(gt=0, le=1)
     outline: Share
     colour: Strength
     shading: Strength
+    brightness: Share
+    brightness_delta: Share
+    contrast: Share
+    least_contrast: float = Field(ge=0)
+    most_contrast: float = Field(ge=0)
+    clahe: Share
     low_resolution: Share
     sharpen: Share
     noise: Share
     jpeg: Share
 
 
-class Recipe(_Strict):
+class Federation(Strict):
+    rounds: int = Field(ge=1, le=10_000)
+    local_epochs: int = Field(ge=1, le=100)
+    participation: float = Field(gt=0, le=1)
+    quorum: float = Field(gt=0, le=1)
+    round_timeout: float = Field(gt=0)
+    server_optimizer: Literal["average", "adam"]
+    server_learning_rate: float = Field(gt=0)
+    proximal: float = Field(ge=0)
+    server_share: float = Field(ge=0, le=0.5)
+
+
+class Recipe(Federation):
     """recipes/default.toml explains each value."""
 
     # A plain timm name: with a prefix such as "hf-hub:", timm would fetch or open whatever it names.
     backbone: str = Field(pattern=r"^\w+(\.[\w-]+)?$")
     pretrained: bool
+    transformer: Literal["none", "vit", "deit", "cait", "beit"]
+    depth: int = Field(ge=1, le=64)
+    width: int = Field(ge=8, le=2048)
+    heads: int = Field(ge=1)
+    patch: int = Field(ge=4)
     size: int = Field(ge=32, le=2048)
-    normalise: Literal["backbone", "local"]
+    clahe: bool
+    normalise: Literal["backbone", "local", "photo"]
     dropout: Strength
+
+    objective: Literal["grades", "tokens", "masked"]
+    loss: Literal["cross_entropy", "mpce"]
+    ordinal_weight: float = Field(ge=0)
+    start: str
+    teacher: str
+    teacher_weight: Share
+    tokenizer: str
+    vocabulary: int = Field(ge=2, le=65_536)
+    masked_share: float = Field(gt=0, lt=1)
 
     epochs: int = Field(ge=1)
     batch_size: int = Field(ge=2)
     learning_rate: float = Field(gt=0)
+    schedule: Literal["cosine", "constant"]
+    layer_decay: float = Field(gt=0, le=1)
     warmup: Strength
     weight_decay: float = Field(ge=0)
-    clip_gradients: float = Field(gt=0)
-    ordinal_weight: float = Field(ge=0)
+    clip_gradients: float = Field(ge=0)
     balance: Literal["none", "weights", "sampling"]
     weight_average: Strength
     patience: int = Field(ge=0)
@@ -67,39 +107,16 @@ class Recipe(_Strict):
     credit: str
     terms: str
 
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.transformer != "none" and self.width % self.heads:
+            raise ValueError(f"a width of {self.width} cannot be divided among {self.heads} heads")
+        if (self.transformer != "none" or self.objective == "tokens") and self.size % self.patch:
+            raise ValueError(f"a size of {self.size} cannot be cut into patches of {self.patch}")
+        if self.objective == "masked" and (self.transformer != "beit" or not self.tokenizer):
+            raise ValueError('objective = "masked" needs transformer = "beit" and a tokenizer stage')
+        return self
 
-def load_recipe(name_or_file: Location, *changes: Mapping[str, Any]) -> Recipe:
-    """The default recipe, overlaid by the named one, then by `changes`, whose keys may be dotted."""
-    shipped = {path.stem: path for path in sorted(_FOLDER.glob("*.toml"))}
-    path = shipped.get(str(name_or_file), Path(name_or_file))
-    if not path.is_file():
-        raise RetigradeError(f"no recipe {str(name_or_file)!r}: give a TOML file or one of {', '.join(shipped)}")
-    values: dict[str, Any] = {}
-    for layer in (_read(shipped["default"]), _read(path), *changes):
-        _overlay(values, layer)
-    try:
-        return Recipe.model_validate(values)
-    except ValidationError as error:
-        faults = [
-            f"{'.'.join(map(str, fault['loc']))}: "
-            + ("no such setting" if fault["type"] == "extra_forbidden" else f"{fault['msg']}, found {fault['input']!r}")
-            for fault in error.errors()
-        ]
-        raise RetigradeError(f"recipe {name_or_file}: {'; '.join(faults)}") from None
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise RetigradeError(f"{path}: not valid TOML: {error}") from None
-
-
-def _overlay(values: dict[str, Any], layer: Mapping[str, Any]) -> None:
-    for name, value in layer.items():
-        name, _, inner = name.partition(".")
-        value = {inner: value} if inner else value
-        if isinstance(value, Mapping) and isinstance(values.get(name), dict):
-            _overlay(values[name], value)
-        else:
-            values[name] = value
+    def shareable(self) -> dict[str, Any]:
+        """The values that go in a manifest."""
+        return self.model_dump(exclude=SOURCES | {"credit", "terms"})

@@ -1,0 +1,153 @@
+"""`ensemble`: join saved models into one."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+
+from retigrade.datasets.duplicates import has_copy_in
+from retigrade.datasets.load import Data, graded_photos, load_data
+from retigrade.datasets.records import LabelledPhoto, TableOptions
+from retigrade.errors import DataError, RetigradeError
+from retigrade.evaluation.calibration import fit_calibration
+from retigrade.evaluation.metrics import Outcomes, confusion_matrix, headline, one_grade_failure, rounded
+from retigrade.evaluation.scoring import Scored, photos_to_fit_on, score, without_seen
+from retigrade.evaluation.weights import Aim, search_weights
+from retigrade.files import Location
+from retigrade.grading.decide import Floats, combine
+from retigrade.grading.grader import Grader
+from retigrade.models.folder import Model, check_free, checksum, load_model, member_files, save_model
+from retigrade.models.manifest import MOST_MEMBERS, Calibration, Combination, Ensemble, Manifest
+from retigrade.models.record import Record, load_record, save_record
+
+_FEWEST_PHOTOS = 10
+
+
+@dataclass(frozen=True)
+class Ensembled:
+    weights: dict[str, float]
+    #: On the photos that it was tuned on, which flatter it.
+    validation: dict[str, float | None]
+    failure: str | None
+    #: Listed photos that were missing or unreadable.
+    unreadable: int
+
+
+def ensemble(
+    models: Sequence[Location],
+    out: Location,
+    *,
+    tune_on: Data,
+    combination: Combination = "mean",
+    tune_for: Aim = "score",
+    table: TableOptions | None = None,
+    overwrite: bool = False,
+) -> Ensembled:
+    """Write the models' ensemble to `out`, tuned on the `val` split, or else on all but the `test` split."""
+    for value, kind in ((combination, Combination), (tune_for, Aim)):
+        if value not in get_args(kind):
+            raise RetigradeError(f"expected {' or '.join(get_args(kind))}, found {value!r}")
+    folder = Path(out)
+    check_free(folder, overwrite)
+    loaded = [load_model(model) for model in models]
+    members = _named([member for model in loaded for member in model.networks])
+    record = Record.union([load_record(model) for model in loaded])
+    dataset = load_data(tune_on, table)
+    scored = score_members(members, photos_to_fit_on(graded_photos(dataset)))
+    unreadable = len(dataset.missing) + len(scored.unreadable())
+    held_out = has_copy_in(scored.fingerprints, record.fingerprints("test"))
+    scored = scored.only(np.flatnonzero(scored.outcomes.graded & ~held_out))
+    scored = without_seen(scored, record, "train") if scored.photos else scored
+    if len(scored.photos) < _FEWEST_PHOTOS:
+        raise DataError(
+            f"expected at least {_FEWEST_PHOTOS} photos to tune on that no member learned from or keeps for testing, "
+            f"found {len(scored.photos)}"
+        )
+    record = record.extended(scored.photos, ["val" for _ in scored.photos], scored.fingerprints)
+    manifest = save_ensemble(folder, members, scored, record, combination, tune_for)
+    weights = dict(zip(members, manifest.weights, strict=True))
+    return Ensembled(weights, manifest.training["validation"], manifest.failure, unreadable)
+
+
+def score_members(members: Mapping[str, Model], photos: list[LabelledPhoto]) -> Scored:
+    """Each result holds every member's probabilities. The gate is off, so that all photos count."""
+    manifest = _manifest(members, Ensemble(combination="mean", weights=dict.fromkeys(members, 1.0)))
+    return score(photos, Grader(Model(Path(), manifest, "untuned", b"", {}, dict(members)), gate=False))
+
+
+def member_probabilities(scored: Scored) -> Floats:
+    """Shaped (members, photos, grades)."""
+    return np.array([list(result.members.values()) for result in scored.results]).swapaxes(0, 1)
+
+
+def save_ensemble(
+    folder: Path,
+    members: Mapping[str, Model],
+    scored: Scored,
+    record: Record,
+    combination: Combination,
+    aim: Aim,
+    sensitivity: float = 0.95,
+    highest_threshold: float = 0.3,
+) -> Manifest:
+    scored = scored.only(np.flatnonzero(scored.outcomes.graded))
+    probabilities, truth = member_probabilities(scored), scored.outcomes.truth
+    manifest = _manifest(members, Ensemble(combination=combination, weights=dict.fromkeys(members, 1 / len(members))))
+    rule = manifest.grade_rule
+    weights = search_weights(probabilities, truth, rule, aim).tolist() if combination == "mean" else manifest.weights
+    mean = combine(probabilities, weights, combination, rule)[0]
+    calibration = fit_calibration(np.log(mean), truth, sensitivity, highest_threshold)
+    calibrated, grades = combine(probabilities, weights, combination, rule, calibration.temperature)
+    outcomes = Outcomes.all_graded(truth, grades, calibrated)
+    failures = (f"its member {name}'s {m.manifest.failure}" for name, m in members.items() if m.manifest.failure)
+    files = member_files(members)
+    manifest = manifest.model_copy(
+        update={
+            "ensemble": Ensemble(combination=combination, weights=dict(zip(members, weights, strict=True))),
+            "calibration": calibration,
+            "training": {
+                "tuned_for": aim if combination == "mean" else None,
+                "validation": rounded(headline(outcomes)),
+            },
+            "failure": next(failures, None) or one_grade_failure(confusion_matrix(outcomes, np.ones(len(truth)))),
+            "checksums": {name: checksum(contents) for name, contents in files.items()},
+        }
+    )
+    save_record(folder, manifest.weights_checksum, record)
+    save_model(folder, manifest, files)
+    return manifest
+
+
+def _manifest(members: Mapping[str, Model], joined: Ensemble) -> Manifest:
+    manifests = [member.manifest for member in members.values()]
+    rules = {manifest.grade_rule for manifest in manifests}
+    return Manifest(
+        format=2,
+        preparation=manifests[0].preparation,
+        size=max(manifest.size for manifest in manifests),
+        grade_rule=rules.pop() if len(rules) == 1 else "median",
+        calibration=Calibration(temperature=1, referral_threshold=0.5, photos=0),
+        gate=manifests[0].gate,
+        ensemble=joined,
+        recipe={},
+        training={},
+        credit=" ".join(dict.fromkeys(manifest.credit for manifest in manifests)).strip(),
+        terms=" ".join(dict.fromkeys(manifest.terms for manifest in manifests)).strip(),
+        checksums={},
+    )
+
+
+def _named(networks: list[Model]) -> dict[str, Model]:
+    """After their folders, in names that are safe on any file system."""
+    distinct = {network.manifest.weights_checksum: network for network in networks}
+    if not 2 <= len(distinct) <= MOST_MEMBERS:
+        raise RetigradeError(f"an ensemble takes 2 to {MOST_MEMBERS} different networks, found {len(distinct)}")
+    named: dict[str, Model] = {}
+    for network in distinct.values():
+        stem = re.sub(r"[^a-z0-9]+", "-", network.identity.rpartition("-")[0].lower())[:48].strip("-") or "member"
+        names = (stem, *(f"{stem}-{number}" for number in range(2, MOST_MEMBERS + 2)))
+        named[next(name for name in names if name not in named)] = network
+    return named
