@@ -24,5 +24,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[train,web,dev]'
+	$(INSTALL) --editable '.[federated,web,dev]'
 	touch $@

@@ -13,12 +13,24 @@ if TYPE_CHECKING:
     from retigrade.errors import RetigradeError
     from retigrade.evaluation.ensembling import ensemble
     from retigrade.evaluation.recalibrate import calibrate
+    from retigrade.federation.simulation import simulate
     from retigrade.grading.grader import Grader
     from retigrade.grading.result import Result
     from retigrade.reports.evaluation import evaluate
     from retigrade.training.run import train
 
-__all__ = ["Grader", "Result", "RetigradeError", "TableOptions", "calibrate", "check", "ensemble", "evaluate", "train"]
+__all__ = [
+    "Grader",
+    "Result",
+    "RetigradeError",
+    "TableOptions",
+    "calibrate",
+    "check",
+    "ensemble",
+    "evaluate",
+    "simulate",
+    "train",
+]
 
 # Imported on first use, so that each job loads only the libraries that it needs.
 _HOMES = {
@@ -30,6 +42,7 @@ _HOMES = {
     "check": "datasets.audit",
     "ensemble": "evaluation.ensembling",
     "evaluate": "reports.evaluation",
+    "simulate": "federation.simulation",
     "train": "training.run",
 }
 

@@ -7,15 +7,13 @@ import sys
 import time
 
 import pytest
-from samples import RETINA, TINY, command, run, save_data_set
+from samples import RETINA, SET_TINY, TINY, command, run, save_data_set
 
 import retigrade
 from retigrade.errors import RetigradeError
 from retigrade.models.folder import load_model
 from retigrade.models.record import load_record, run_folder
 from retigrade.training.plan import load_recipe
-
-SET_TINY = [f"--set={name}={value}" for name, value in TINY.items()]
 
 
 def history(model):

@@ -73,8 +73,10 @@ def without_seen(scored: Scored, record: Record, *seen_splits: str) -> Scored:
     """Drop the photos in those splits of the record, and their patients' other photos."""
     if record.extent != "whole":
         log.warning(
-            "%s has no training record (the built-in one has none), so photos that it learned from cannot be left out.",
-            "This model" if record.extent == "none" else "The model that this one started from",
+            "This model has %s, so %s that it learned from cannot be left out.",
+            *("no training record (the built-in one has none)", "photos")
+            if record.extent == "none"
+            else ("only a partial training record", "some photos"),
         )
     seen = has_copy_in(scored.fingerprints, record.fingerprints(*seen_splits))
     related = np.isin(scored.groups, scored.groups[seen])

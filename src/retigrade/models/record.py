@@ -30,7 +30,7 @@ class RecordedPhoto:
 
 @dataclass(frozen=True)
 class Record:
-    #: "partial" where the model started from one that had no record.
+    #: "partial" where the model also learned at other sites, or from a model that had no record.
     extent: Literal["whole", "partial", "none"] = "whole"
     photos: list[RecordedPhoto] = field(default_factory=list)
 

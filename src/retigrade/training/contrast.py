@@ -38,7 +38,7 @@ def standardised(photos: Tensor) -> Tensor:
 def clahe(photos: Tensor) -> Tensor:
     """Contrast-limited adaptive histogram equalisation of the luma, on 8x8 tiles; the colours stay."""
     luma = 0.299 * photos[:, 0] + 0.587 * photos[:, 1] + 0.114 * photos[:, 2]
-    levels = (luma * (_LEVELS - 1) + 0.5).clamp(0, _LEVELS - 1).long()
+    levels = (luma * (_LEVELS - 1) + 0.5).clamp(0.0, _LEVELS - 1.0).long()
     size = photos.shape[-1]
     tile = torch.arange(size, device=photos.device) * _TILES // size
 
@@ -50,11 +50,11 @@ def clahe(photos: Tensor) -> Tensor:
     clipped = (counts / counts.sum(2, keepdim=True)).clamp(max=_CLIP_LIMIT / _LEVELS)
     curves = (clipped + (1 - clipped.sum(2, keepdim=True)) / _LEVELS).cumsum(2).flatten(1)
     # Each pixel blends the curves of the four nearest tiles.
-    place = (torch.arange(size, device=photos.device) * (_TILES / size) - 0.5).clamp(0, _TILES - 1)
+    place = (torch.arange(size, device=photos.device) * (_TILES / size) - 0.5).clamp(0.0, _TILES - 1.0)
     nearest = ((place.floor().long(), 1 - place % 1), (place.ceil().long(), place % 1))
     equalised = sum(
         curves.gather(1, entries(rows, columns)).view_as(luma) * (down[:, None] * across)
         for rows, down in nearest
         for columns, across in nearest
     )
-    return (photos + (equalised - luma)[:, None]).clamp(1 / 255, 1) * field_of(photos)
+    return (photos + (equalised - luma)[:, None]).clamp(1 / 255, 1.0) * field_of(photos)

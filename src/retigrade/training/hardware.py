@@ -46,6 +46,12 @@ def unfuse_attention(network: nn.Module) -> None:
             layer.fused_attn = False  # type: ignore[assignment]
 
 
+def return_freed_memory() -> None:
+    """For a process that now waits."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _keep_freed_memory() -> None:
     """glibc hands large blocks back to the system, and faulting them in again takes half of every step."""
     if platform.libc_ver()[0] == "glibc":

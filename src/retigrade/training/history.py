@@ -16,9 +16,13 @@ def show_epoch(state: State, epochs: int, run_folder: Path) -> None:
     shown = ", ".join(f"{n} {last[f'val_{n}']:.3f}" for n in ("loss", "accuracy", "kappa") if f"val_{n}" in last)
     best = " (best so far)" if state.best_epoch == last["epoch"] else ""
     log.info("Epoch %d of %d: loss %.3f; validation %s%s", last["epoch"], epochs, last["train_loss"], shown, best)
+    save_history(state.history, state.best_epoch, run_folder)
+
+
+def save_history(history: list[dict[str, float]], best: int, run_folder: Path, unit: str = "epoch") -> None:
     with written_whole(run_folder / "metrics.csv") as partial, partial.open("w", newline="") as file:
-        writer = csv.DictWriter(file, state.history[0])
+        writer = csv.DictWriter(file, history[0])
         writer.writeheader()
-        writer.writerows({name: round(value, 5) for name, value in epoch.items()} for epoch in state.history)
+        writer.writerows({name: round(value, 5) for name, value in epoch.items()} for epoch in history)
     with written_whole(run_folder / "learning-curves.png") as partial:
-        learning_curves(state.history, state.best_epoch).savefig(partial, format="png", dpi=120)
+        learning_curves(history, best, unit).savefig(partial, format="png", dpi=120)

@@ -62,7 +62,8 @@ def publish(
         failure: str | None = f"training diverged in epoch {len(state.history) + 1}; try a lower learning_rate"
     else:
         failure = one_grade_failure(confusion_matrix(outcomes, np.ones(len(truth))), counts["train"])
-    manifest = describe(files, gate, recipe, calibration, training, failure, sources)
+    recipe, lineage = with_lineage(recipe, sources)
+    manifest = describe(files, gate, recipe, calibration, training | lineage, failure)
     save_record(folder, manifest.weights_checksum, data.record)
     save_model(folder, manifest, files)
 
@@ -79,6 +80,21 @@ def model_files(
     return files, built_in.manifest.gate.model_copy(update={"file": GATE_FILE})
 
 
+def with_lineage(recipe: Recipe, sources: Mapping[str, Model]) -> tuple[Recipe, dict[str, str | None]]:
+    """Carry over the credit and terms of the models that are its "start" or "teacher", and name their weights."""
+    notes, lineage = {"credit": recipe.credit, "terms": recipe.terms}, {}
+    for key, field, source_name in (
+        ("start", "started_from", "the model that it started from"),
+        ("teacher", "taught_by", "its teacher"),
+    ):
+        source = sources[key].manifest if key in sources else None
+        lineage[field] = source.weights_checksum if source else None
+        for name, own in notes.items():
+            if source and (inherited := getattr(source, name)) not in own:
+                notes[name] = f"{own} From {source_name}: {inherited}".strip()
+    return recipe.model_copy(update=notes), lineage
+
+
 def describe(
     files: Mapping[str, bytes],
     gate: Gate,
@@ -86,19 +102,7 @@ def describe(
     calibration: Calibration,
     training: dict[str, Any],
     failure: str | None,
-    sources: Mapping[str, Model],
 ) -> Manifest:
-    """`sources` are the models that it learned from, as its "start" or "teacher". Their credit and terms carry over."""
-    notes = {"credit": recipe.credit, "terms": recipe.terms}
-    for key, field, source_name in (
-        ("start", "started_from", "the model that it started from"),
-        ("teacher", "taught_by", "its teacher"),
-    ):
-        source = sources[key].manifest if key in sources else None
-        training = training | {field: source and source.weights_checksum}
-        for name, own in notes.items():
-            if source and (inherited := getattr(source, name)) not in own:
-                notes[name] = f"{own} From {source_name}: {inherited}".strip()
     return Manifest(
         format=1,
         preparation=PREPARATION,
@@ -109,7 +113,7 @@ def describe(
         recipe=recipe.shareable(),
         training=training,
         failure=failure,
-        credit=notes["credit"],
-        terms=notes["terms"],
+        credit=recipe.credit,
+        terms=recipe.terms,
         checksums={name: checksum(contents) for name, contents in files.items()},
     )

@@ -51,6 +51,7 @@ class Federation(Strict):
     participation: float = Field(gt=0, le=1)
     quorum: float = Field(gt=0, le=1)
     round_timeout: float = Field(gt=0)
+    start_wait: float = Field(ge=0)
     server_optimizer: Literal["average", "adam"]
     server_learning_rate: float = Field(gt=0)
     proximal: float = Field(ge=0)

@@ -1,0 +1,92 @@
+"""A site's own work: train and score the shared model on its photos."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from retigrade.datasets.records import LabelledPhoto, grade_counts
+from retigrade.errors import DataError
+from retigrade.federation.aggregation import Weights
+from retigrade.federation.messages import Score, Scores, Train, Update
+from retigrade.federation.shared_model import network_with, recipe_for_sites, weights_of
+from retigrade.federation.sums import Sums
+from retigrade.models.record import Record
+from retigrade.training.data import TrainingData, load_training_data
+from retigrade.training.hardware import place, start_accelerator
+from retigrade.training.loop import Loop, predict
+from retigrade.training.objectives import Grading
+from retigrade.training.recipe import Recipe
+
+# An update from a handful of photos would show too much of each.
+FEWEST_PHOTOS = 8
+
+
+@dataclass(frozen=True)
+class Proximal(Grading):
+    """FedProx: the distance from the round's shared weights is part of the loss."""
+
+    anchors: tuple[Tensor, ...] = ()
+
+    def losses(self, network: nn.Module, photos: Tensor, grades: Tensor, progress: float) -> Tensor:
+        pairs = zip(network.parameters(), self.anchors, strict=True)
+        distance = torch.stack([(weight - anchor).square().sum() for weight, anchor in pairs]).sum()
+        return super().losses(network, photos, grades, progress) + self.recipe.proximal / 2 * distance
+
+
+class Local:
+    """Keeps nothing from round to round, so a site that restarts does just what it would have done."""
+
+    def __init__(self, name: str, photos: list[LabelledPhoto], cache: Path) -> None:
+        self._name, self._photos, self._cache = name, photos, cache
+        self._prepared: dict[tuple[float, ...], TrainingData] = {}
+        self.accelerator = start_accelerator()
+
+    def data(self, recipe: Recipe) -> TrainingData:
+        key = (recipe.size, recipe.validation_share, recipe.test_share, recipe.seed)
+        if key not in self._prepared:
+            data = load_training_data(self._photos, recipe, self._cache, Record())
+            if (found := len(data.part("train"))) < FEWEST_PHOTOS:
+                raise DataError(f"expected at least {FEWEST_PHOTOS} photos to train on, found {found}")
+            self._prepared = {key: data}
+        return self._prepared[key]
+
+    def train(self, order: Train, shared: Weights) -> Iterator[float | tuple[Update, Weights]]:
+        """Yield the progress after each step, and then the answer."""
+        recipe = recipe_for_sites(order.recipe)
+        data, network = self.data(recipe), network_with(shared, recipe)
+        # The rate's schedule spans all rounds, and each site draws its own batches and augmentations.
+        seed = recipe.seed + zlib.crc32(self._name.encode())
+        recipe = recipe.model_copy(update={"epochs": recipe.rounds * recipe.local_epochs, "seed": seed})
+        objective = Grading(recipe)
+        if recipe.proximal:
+            anchors = tuple(weight.detach().to(self.accelerator.device, copy=True) for weight in network.parameters())
+            objective = Proximal(recipe, anchors=anchors)
+        loop = Loop(network, objective, data, recipe, self.accelerator)
+        steps, total = recipe.local_epochs * loop.steps_per_epoch, 0.0
+        try:
+            for done, loss in enumerate(loop.run(range((order.round - 1) * steps, order.round * steps)), 1):
+                total += loss
+                yield done / steps
+        finally:
+            loop.release()
+        counts = grade_counts(data.photos[at] for at in data.part("train"))
+        mean = total / steps if math.isfinite(total) else None
+        yield Update(job=order.job, photos_by_grade=counts, loss=mean), weights_of(network)
+
+    def score(self, order: Score, shared: Weights) -> Scores:
+        recipe = recipe_for_sites(order.recipe)
+        data, network = self.data(recipe), place(network_with(shared, recipe), self.accelerator.device)
+        validation = data.part("val")
+        with self.accelerator.autocast():
+            logits = torch.cat(predict(network, data, validation)).numpy()
+        if not np.isfinite(logits).all():
+            return Scores(job=order.job, sums=None)
+        return Scores(
+            job=order.job, sums=Sums.of(logits, data.grades[validation], recipe.grade_rule, order.temperature)
+        )
