@@ -41,7 +41,7 @@ def main() -> None:
         retigrade.train(table, model, settings=pairs(chosen.set, "--set"))
     photos = load_data(chosen.data / "all.csv").photos
     unseen = [photo for photo in photos if photo.cells["source"] == chosen.source and photo.split != "test"]
-    outcomes = score(unseen, retigrade.Grader.load(model, gate=False)).outcomes()
+    outcomes = score(unseen, retigrade.Grader.load(model, gate=False)).outcomes
     measured = measure(outcomes)
     figures = {"photos": len(unseen), "kappa": measured["kappa"], "AUC": measured["referable.auc"]}
     p_refer, referable = outcomes.probabilities[:, 2:].sum(axis=1), outcomes.truth >= 2

@@ -3,6 +3,9 @@
 import csv
 import statistics
 import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import timm
@@ -11,8 +14,15 @@ from common import RETIGRADE, camera_jpegs, parser, report, run, seconds
 from PIL import Image
 from torchvision import datasets, transforms
 
+from retigrade.datasets.load import load_data
 from retigrade.models.folder import load_model
+from retigrade.models.record import Record
 from retigrade.parallel import usable_cores
+from retigrade.training import loop
+from retigrade.training.data import load_training_data
+from retigrade.training.hardware import start_accelerator
+from retigrade.training.network import Network
+from retigrade.training.objectives import Grading
 from retigrade.training.plan import load_recipe
 
 EPOCHS = 3
@@ -60,14 +70,35 @@ def our_rate(folder: Path, out: Path) -> float:
     return photos / statistics.mean(float(epoch["train_seconds"]) for epoch in epochs[1:])
 
 
+def shares_of_a_step(folder: Path, cache: Path) -> dict[str, float]:
+    """The time between two steps is spent waiting for the next batch."""
+    recipe, spent = load_recipe("default", {"epochs": EPOCHS}), Counter()
+    data = load_training_data(load_data(folder).photos, recipe, cache, Record())
+    running = loop.Loop(Network(recipe, pretrained=False), Grading(recipe), data, recipe, start_accelerator())
+
+    def timed(name: str, work: Callable) -> Callable:
+        def timing(*arguments: object) -> object:
+            started, output = time.perf_counter(), work(*arguments)
+            spent[name] += time.perf_counter() - started
+            return output
+
+        return timing
+
+    loop.augment, running._step = timed("augment", loop.augment), timed("step", running._step)
+    whole = seconds(lambda: list(running.run(range(running.steps))))
+    return {"share waiting for data": 1 - spent["step"] / whole, "share augmenting": spent["augment"] / whole}
+
+
 def main() -> None:
     data = parser(__doc__).parse_args().data
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "photos")
         write_photos(camera_jpegs(data), folder)
         ours, plain = our_rate(folder, Path(scratch, "model")), plain_rate(folder / "train")
+        shares = shares_of_a_step(folder, Path(scratch, "cache"))
     report(
         {"retigrade train: photos a second": ours, "ImageFolder loop: photos a second": plain, "times": ours / plain}
+        | shares
     )
 
 

@@ -26,7 +26,7 @@ SET_TINY = [f"--set={name}={value}" for name, value in TINY.items()]
 SET_TINY_ROUNDS = [*SET_TINY, "--set=local_epochs=4"]
 TINY_EIT = {
     **{"pretrained": False, "size": 48, "patch": 8, "depth": 2, "width": 32, "heads": 2, "vocabulary": 16},
-    **{"epochs": 8, "learning_rate": 0.002, "layer_decay": 1, "batch_size": 8, "normalise": "local"},
+    **{"epochs": 8, "learning_rate": 0.002, "batch_size": 8, "normalise": "local"},
     **{f"stages.teacher.{name}": value for name, value in TINY.items()},
 }
 

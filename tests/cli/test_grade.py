@@ -161,3 +161,25 @@ def test_a_full_disk_is_one_clear_line(photos):
     with open("/dev/full", "w") as full:
         done = subprocess.run(command("grade", photos), stdout=full, stderr=subprocess.PIPE, text=True, check=False)
     assert (done.returncode, done.stderr) == (2, "Error: No space left on device\n")
+
+
+def test_an_interrupted_run_continues_where_it_stopped(photos, tmp_path):
+    for number in range(150):
+        shutil.copy(RETINA, photos / f"0-{number:03}.jpg")
+    arguments = ("grade", photos, "--out", tmp_path / "results.csv", "--report", tmp_path / "report")
+    journal = tmp_path / "results.csv.resume.jsonl"
+    with subprocess.Popen(command(*arguments)) as process:
+        while process.poll() is None and not (journal.exists() and journal.read_text().count("\n") > 20):
+            time.sleep(0.01)
+        process.kill()
+    noted = journal.read_text().count("\n")
+    journal.write_text(journal.read_text()[:-9])
+    shutil.copy(SKIMAGE_DATA / "rocket.jpg", photos / "0-000.jpg")
+    assert f"Continuing: {noted - 2} photos" in run(*arguments).stderr
+    assert not journal.exists()
+    run("grade", photos, "--out", tmp_path / "whole.csv", "--report", tmp_path / "whole")
+    assert (tmp_path / "results.csv").read_text() == (tmp_path / "whole.csv").read_text()
+    resumed, whole = (
+        (tmp_path / name / "index.html").read_text().partition("<main>")[2] for name in ("report", "whole")
+    )
+    assert resumed == whole

@@ -85,7 +85,7 @@ def test_an_ensemble_can_vote_be_recalibrated_and_be_replaced(joined, tiny_eit, 
     (ungated / "manifest.json").write_text(json.dumps(manifest))
     retigrade.calibrate(save_data_set(tmp_path / "new", 80, 500), tmp_path / "six", model=ungated, overwrite=True)
     assert load_model(tmp_path / "six").files == load_model(joined).files
-    assert not (tmp_path / "six/members/vit/network.onnx").exists()
+    assert not (tmp_path / "six/members/vit").exists()
 
 
 def test_one_network_is_no_ensemble(tiny_model, drawn_table, tmp_path):

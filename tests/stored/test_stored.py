@@ -10,9 +10,10 @@ import pytest
 from samples import RETINA, drawn_eye
 
 from retigrade import Grader
-from retigrade.models.folder import BUILT_IN_FOLDER, load_model
+from retigrade.models.folder import BUILT_IN_FOLDER, checksum, load_model
 from retigrade.photos.prepare import prepare
 from retigrade.photos.read import open_picture
+from retigrade.training.network import saved_network
 from retigrade.web.store import DATABASE_FILE, Store
 
 HERE = Path(__file__).parent
@@ -26,6 +27,20 @@ def test_a_manifest_of_format_1(tmp_path):
     grader = Grader.load(folder)
     assert grader.model.manifest.calibration.referral_threshold == 0.3
     assert grader.grade(RETINA).status == "graded"
+    assert saved_network(grader.model).backbone.num_classes == 5
+
+
+def test_a_manifest_of_format_2(tmp_path):
+    manifest = json.loads((HERE / "manifest-2.json").read_text())
+    for name in manifest["ensemble"]["weights"]:
+        shutil.copytree(BUILT_IN_FOLDER, tmp_path / "members" / name)
+    checksums = {
+        name: checksum((tmp_path / name).read_bytes()) for name in manifest["checksums"] if (tmp_path / name).exists()
+    }
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest | {"checksums": checksums}))
+    grader = Grader.load(tmp_path)
+    assert grader.model.manifest.weights == pytest.approx([0.7, 0.3])
+    assert list(grader.grade(RETINA).members) == ["builtin", "teacher"]
 
 
 def test_the_preparation_that_format_1_names():

@@ -7,7 +7,8 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -22,6 +23,7 @@ from retigrade.grading.grouping import group_results
 from retigrade.grading.result import ACTIONS_BY_URGENCY, COLUMNS, Result
 from retigrade.photos.find import list_folder
 from retigrade.progress import counted, first_few, log, track
+from retigrade.reports.journal import Journal
 from retigrade.reports.results import Row, WriteRow, csv_writer, results_file
 
 if TYPE_CHECKING:
@@ -51,11 +53,12 @@ class GradingJob:
         identities = self._read_ids(photos)
         self._check_out_is_no_input()
         grader = Grader.load(self.model, gate=self.gate)
+        journal = Journal(self.out, f"{version('retigrade')} {grader.model.identity} {self.gate}") if self.out else None
         actions: Counter[str] = Counter()
         kept = []
         with self._open_output() as write:
             worklist = self._open_worklist()
-            results: Iterable[Result] = self._grade(grader, photos, identities, worklist)
+            results: Iterable[Result] = self._grade(grader, photos, identities, worklist, journal)
             if self.by != "photo":
                 given = {str(photo) for photo, (patient, _) in identities.items() if patient}
                 results = group_results(results, self.by, given)
@@ -66,6 +69,8 @@ class GradingJob:
                     kept.append(result)
         if worklist:
             worklist.finish(kept, self.by, grader.model)
+        if journal:
+            journal.discard()
         statuses = ", ".join(
             f"{self._statuses[status]:,} {status}" for status in ("graded", "ungradable", "unreadable")
         )
@@ -139,17 +144,39 @@ class GradingJob:
         return Worklist(self.report)
 
     def _grade(
-        self, grader: Grader, photos: list[Path], identities: Identities, worklist: "Worklist | None"
+        self,
+        grader: Grader,
+        photos: list[Path],
+        identities: Identities,
+        worklist: "Worklist | None",
+        journal: Journal | None,
     ) -> Iterator[Result]:
-        results = grader.grade_many(photos, explain=worklist is not None)
+        keys = {photo: journal.key(photo) for photo in photos} if journal else {}
+        earlier = _recalled(keys, journal, worklist) if journal else {}
+        if earlier:
+            log.info("Continuing: %s graded before the last run stopped", counted(len(earlier), "photo"))
+        fresh = grader.grade_many([photo for photo in photos if photo not in earlier], explain=worklist is not None)
         if self.out or not self.in_words or self.by != "photo":  # else the lines themselves show progress
-            results = track(results, len(photos), "Grading")
-        for result, photo in zip(results, photos, strict=True):
+            fresh = track(fresh, len(photos), "Grading", done=len(earlier))
+        for photo in photos:
+            if (result := earlier.pop(photo, None)) is None:
+                result = next(fresh)
+                pictures = worklist.add(result) if worklist else None
+                if journal:
+                    journal.note(keys[photo], result, pictures and astuple(pictures))
             self._statuses[result.status] += 1
-            if worklist:
-                worklist.add(result)
             patient, eye = identities.get(photo, (None, None))
             yield replace(result.without_pictures(), patient=patient or result.patient, eye=eye or result.eye)
+        next(fresh, None)  # ends the progress bar
+
+
+def _recalled(keys: dict[Path, str], journal: Journal, worklist: "Worklist | None") -> dict[Path, Result]:
+    earlier = {}
+    for photo, key in keys.items():
+        result, pictures = journal.recall(key, photo) or (None, None)
+        if result and (worklist is None or (pictures and worklist.add_again(result, *pictures))):
+            earlier[photo] = result
+    return earlier
 
 
 def _say(row: Row) -> None:

@@ -43,6 +43,8 @@ class Job:
     dropped: dict[str, str] = field(default_factory=dict)
     #: By site: when it was asked.
     working: dict[str, float] = field(default_factory=dict)
+    #: Sites that lost their connection while working. If it was only for a moment, they need not start again.
+    lapsed: set[str] = field(default_factory=set)
 
 
 def new_job_name() -> str:
@@ -79,7 +81,8 @@ class Roster:
                 if (job := self._job) and name in job.working:
                     return job.order.model_dump_json(), b"" if message.holds == job.order.weights else job.weights
             note, site.note = site.note, ""
-            return Wait(job=self._wanted_from(name), note=note).model_dump_json(), b""
+            wanted = self._job.order.job if self._job and name in self._job.lapsed else self._wanted_from(name)
+            return Wait(job=wanted, note=note).model_dump_json(), b""
 
     def gather(self, needed: int, seconds: float) -> None:
         """Wait for all sites, but once `needed` are there, for only so many seconds more."""
@@ -103,11 +106,13 @@ class Roster:
                     for name, asked in list(job.working.items()):
                         if name not in there:
                             del job.working[name]
+                            job.lapsed.add(name)
                         elif time.monotonic() - asked > timeout:
                             self._drop(name, f"it gave no answer in {timeout:g} s")
                     free = [name for name in preferred if name in there and self._state_of(job, name) == "idle"]
                     for name in free[: max(0, wanted - len(job.answers) - len(job.working))]:
                         job.working[name], self._sites[name].progress = time.monotonic(), 0
+                        job.lapsed.discard(name)
                         self._changed.notify_all()
                     if not job.working and len(job.answers) >= needed:
                         return

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -157,9 +157,10 @@ class Site:
 
         def beat(is_unwanted: Event) -> None:
             while not over.wait(_SECONDS_BETWEEN_BEATS):
-                reply = self._exchange(link, Ask(job=job, progress=self._progress))
-                if reply and reply[0].job != job:
-                    is_unwanted.set()
+                with suppress(RetigradeError):  # the next order will raise it again
+                    reply = self._exchange(link, Ask(job=job, progress=self._progress))
+                    if reply and reply[0].job != job:
+                        is_unwanted.set()
 
         Thread(target=beat, args=(self._is_unwanted,), daemon=True).start()
         try:

@@ -45,6 +45,10 @@ class Model:
 def load_model(location: Location | None = None) -> Model:
     """None and "built-in" mean the model inside the package."""
     folder = BUILT_IN_FOLDER if location is None or str(location) == BUILT_IN_NAME else Path(location)
+    return _load(folder, is_member=False)
+
+
+def _load(folder: Path, is_member: bool) -> Model:
     if not folder.is_dir():
         raise ModelError(f"{folder}: no such model folder")
     text = _read(folder / MANIFEST_FILE)
@@ -60,7 +64,9 @@ def load_model(location: Location | None = None) -> Model:
         raise _damaged(folder / MANIFEST_FILE, f"not JSON: {error}") from None
     members = {}
     if manifest.ensemble:
-        members = {name: load_model(folder / MEMBERS_FOLDER / name) for name in manifest.ensemble.weights}
+        if is_member:
+            raise _damaged(folder / MANIFEST_FILE, "a member must be a single network")
+        members = {name: _load(folder / MEMBERS_FOLDER / name, is_member=True) for name in manifest.ensemble.weights}
         files = member_files(members)
     else:
         names = {NETWORK_FILE, WEIGHTS_FILE, manifest.gate.file} | ({HEAT_FILE} & manifest.checksums.keys())
@@ -93,6 +99,8 @@ def save_model(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) -> 
     """The manifest goes last, so a folder that was left half written is refused."""
     for stale in set(_model_files_in(folder)) - {folder / name for name in (*files, MANIFEST_FILE)}:
         stale.unlink()
+        if stale.parent != folder and not any(stale.parent.iterdir()):
+            stale.parent.rmdir()
     for name, contents in files.items():
         with written_whole(folder / name) as partial:
             partial.write_bytes(contents)

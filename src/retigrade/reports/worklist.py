@@ -45,13 +45,20 @@ class Worklist:
         self._thumbnails.mkdir(parents=True, exist_ok=True)
         marker.touch()
 
-    def add(self, result: Result) -> None:
+    def add(self, result: Result) -> Pictures | None:
         if result.prepared:
             jpeg = as_jpeg(result.prepared.pixels)
             # Named by content, so an interrupted run cannot put another eye under the last page's results.
             name = f"{hashlib.sha256(jpeg).hexdigest()[:24]}.jpg"
             (self._thumbnails / name).write_bytes(jpeg)
             self._pictures[result.file] = Pictures.of(result, f"thumbnails/{name}")
+        return self._pictures.get(result.file)
+
+    def add_again(self, result: Result, photo: str, heat_map: str | None, aspect: float) -> bool:
+        """Take up an interrupted run's pictures, if its thumbnail is still there."""
+        if is_there := (self.page.parent / photo).is_file():
+            self._pictures[result.file] = Pictures(photo, heat_map, aspect)
+        return is_there
 
     def finish(self, results: list[Result], unit: str, model: Model) -> None:
         ordered = sorted(results, key=lambda result: result.urgency)

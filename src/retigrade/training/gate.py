@@ -36,12 +36,15 @@ _CLEAR_PHOTOS_REFUSED = 0.015
 _BATCH = 16
 
 
-def check_gate_can_be_learned(network: Network, photos: list[LabelledPhoto]) -> None:
+def check_backbone_for_gate(network: Network) -> None:
     is_convolutional = not hasattr(network.backbone, "patch_embed") and hasattr(
         network.backbone, "forward_intermediates"
     )
     if not is_convolutional:
         raise RetigradeError('gate = "learn" needs a convolutional backbone; use gate = "built-in"')
+
+
+def check_photos_for_gate(photos: list[LabelledPhoto]) -> None:
     if all(_haziness(photo) < 0.5 for photo in photos):
         raise DataError('gate = "learn" needs a clarity column (1 worst to 10 best) with some photos at 4 or less')
 

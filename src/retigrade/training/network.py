@@ -64,8 +64,6 @@ def load_weights(network: nn.Module, weights: bytes, source: Path) -> None:
 
 
 def _create_backbone(recipe: Recipe, pretrained: bool) -> Any:
-    if not timm.is_model(recipe.backbone):
-        raise RetigradeError(f"timm has no backbone {recipe.backbone!r}; timm.list_pretrained() lists them")
     options: dict[str, Any] = {"num_classes": GRADE_COUNT, "drop_rate": recipe.dropout}
     try:
         defaults = timm.get_pretrained_cfg(recipe.backbone)

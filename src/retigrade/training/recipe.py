@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
+import timm
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from retigrade.grades import GradeRule
@@ -110,6 +111,8 @@ class Recipe(Federation):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
+        if not timm.is_model(self.backbone):
+            raise ValueError(f"timm has no backbone {self.backbone!r}; timm.list_pretrained() lists them")
         if self.transformer != "none" and self.width % self.heads:
             raise ValueError(f"a width of {self.width} cannot be divided among {self.heads} heads")
         if (self.transformer != "none" or self.objective == "tokens") and self.size % self.patch:

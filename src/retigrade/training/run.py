@@ -17,6 +17,7 @@ from retigrade.models.folder import Model, check_free, load_model, save_model
 from retigrade.models.record import Record, load_record, make_run_folder, save_record
 from retigrade.progress import log
 from retigrade.training.data import TrainingData, load_training_data
+from retigrade.training.gate import check_photos_for_gate
 from retigrade.training.hardware import start_accelerator
 from retigrade.training.plan import ONLY_STAGE, Plan, load_plan
 from retigrade.training.recipe import SOURCES
@@ -58,6 +59,8 @@ def train(
     teachers = {name: load_model(name) for name in sorted(outside)}
     dataset = load_data(data, table)
     photos = graded_photos(dataset)
+    if any(stage.gate == "learn" for stage in plan.stages.values()):
+        check_photos_for_gate(photos)
     accelerator = start_accelerator()
     run_folder = make_run_folder(folder)
     with only_run(run_folder, accelerator.process_index):

@@ -19,7 +19,7 @@ from retigrade.models.record import make_run_folder
 from retigrade.progress import log
 from retigrade.training.data import TrainingData
 from retigrade.training.fit import Fit, State
-from retigrade.training.gate import check_gate_can_be_learned
+from retigrade.training.gate import check_backbone_for_gate
 from retigrade.training.hardware import place
 from retigrade.training.history import show_epoch
 from retigrade.training.loop import Loop
@@ -60,11 +60,11 @@ class Stage:
     accelerator: Accelerator
 
     def run(self, overwrite: bool) -> Product:
+        """Train the stage, unless its folder holds what this very run made."""
         run_folder = make_run_folder(self.folder)
         checkpoint, marker = run_folder / "checkpoint.pt", run_folder / "done.json"
         identity = self._identity()
-        whole = json.dumps(identity | self.recipe.model_dump(include=AFTER_TRAINING), sort_keys=True)
-        if marker.exists() and marker.read_text() == whole and (self.folder / WEIGHTS_FILE).exists():
+        if marker.exists() and marker.read_text() == self._proof(identity):
             log.info("Already trained")
             return self._product()
         with self.accelerator.main_process_first():
@@ -78,9 +78,13 @@ class Stage:
         fit.run(partial(show_epoch, epochs=self.recipe.epochs, run_folder=run_folder))
         if self.accelerator.is_main_process:
             self._save(network, fit.state)
-            write_text(marker, whole)
+            write_text(marker, self._proof(identity))
         self.accelerator.wait_for_everyone()
         return self._product()
+
+    def _proof(self, identity: dict[str, Any]) -> str:
+        files = {file.name: checksum(file.read_bytes()) for file in self.folder.glob("*") if file.is_file()}
+        return json.dumps([identity, self.recipe.model_dump(include=AFTER_TRAINING), files], sort_keys=True)
 
     def _identity(self) -> dict[str, Any]:
         return self.recipe.model_dump(exclude=AFTER_TRAINING | SOURCES | set(Federation.model_fields)) | {
@@ -103,7 +107,7 @@ class Stage:
             load_weights(tokenizer, learned.weights, learned.folder)
             return MaskedModel(network, tokenizer, recipe), Pretraining()
         if recipe.gate == "learn":
-            check_gate_can_be_learned(network, self.data.photos)
+            check_backbone_for_gate(network)
         teacher = self.sources["teacher"].model if "teacher" in self.sources else None
         if teacher and recipe.transformer == "deit":
             network.backbone.set_distilled_training()

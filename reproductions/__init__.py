@@ -1,0 +1,1 @@
+"""The two papers' experiments. From the repository's root: python -m reproductions.eit, or reproductions.fedddr."""

@@ -1,0 +1,1 @@
+"""Karkera, Adak, Chattopadhyay and Saqib, EiT (Neurocomputing)."""

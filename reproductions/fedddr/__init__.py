@@ -1,0 +1,1 @@
+"""Singh and Singh, FedDDR (IDDM 2023, CEUR-WS 3609)."""

@@ -1,0 +1,54 @@
+"""Results as they arrive, so that an interrupted `grade` continues where it stopped."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from retigrade.grading.result import Result
+
+_KEPT = ("status", "model", "patient", "eye", "grade", "probabilities", "refer", "quality", "reason")
+
+
+class Journal:
+    """A result is taken up again only for the same file, unchanged, under the same `settings`."""
+
+    def __init__(self, results_file: Path, settings: str) -> None:
+        self._path, self._settings = results_file.with_name(f"{results_file.name}.resume.jsonl"), settings
+        self._file: BinaryIO | None = None
+        self._earlier: dict[str, Any] = {}
+        with suppress(FileNotFoundError), self._path.open("rb") as lines:
+            for line in lines:
+                with suppress(ValueError):  # a kill can cut a line short
+                    self._earlier |= json.loads(line)
+
+    def key(self, photo: Path) -> str:
+        """Take it before the photo is read, so that a change while it is graded shows too."""
+        marks: tuple[int, ...] = ()
+        with suppress(OSError):
+            status = photo.stat()
+            marks = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return hashlib.sha256(json.dumps([self._settings, os.path.abspath(photo), marks]).encode()).hexdigest()[:32]
+
+    def recall(self, key: str, photo: Path) -> tuple[Result, Any] | None:
+        """The result, and the `extra` that was noted with it."""
+        if key not in self._earlier:
+            return None
+        values, extra = self._earlier.pop(key)
+        result = Result(os.fspath(photo), **dict(zip(_KEPT, values, strict=True)))
+        return replace(result, probabilities=result.probabilities and tuple(result.probabilities)), extra
+
+    def note(self, key: str, result: Result, extra: Any) -> None:
+        if result.status == "unreadable":  # the cause may pass
+            return
+        if self._file is None:
+            self._file = os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab", 0)
+        self._file.write(b"\n" + json.dumps({key: [[getattr(result, name) for name in _KEPT], extra]}).encode())
+
+    def discard(self) -> None:
+        if self._file:
+            self._file.close()
+        self._path.unlink(missing_ok=True)
