@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from retigrade.datasets.records import LabelledPhoto, grade_counts
-from retigrade.errors import DataError
 from retigrade.federation.aggregation import Weights
 from retigrade.federation.messages import Score, Scores, Train, Update
 from retigrade.federation.shared_model import network_with, recipe_for_sites, weights_of
@@ -22,9 +21,6 @@ from retigrade.training.hardware import place, start_accelerator
 from retigrade.training.loop import Loop, predict
 from retigrade.training.objectives import Grading
 from retigrade.training.recipe import Recipe
-
-# An update from a handful of photos would show too much of each.
-FEWEST_PHOTOS = 8
 
 
 @dataclass(frozen=True)
@@ -50,10 +46,7 @@ class Local:
     def data(self, recipe: Recipe) -> TrainingData:
         key = (recipe.size, recipe.validation_share, recipe.test_share, recipe.seed)
         if key not in self._prepared:
-            data = load_training_data(self._photos, recipe, self._cache, Record())
-            if (found := len(data.part("train"))) < FEWEST_PHOTOS:
-                raise DataError(f"expected at least {FEWEST_PHOTOS} photos to train on, found {found}")
-            self._prepared = {key: data}
+            self._prepared = {key: load_training_data(self._photos, recipe, self._cache, Record())}
         return self._prepared[key]
 
     def train(self, order: Train, shared: Weights) -> Iterator[float | tuple[Update, Weights]]:

@@ -20,7 +20,7 @@ from retigrade.photos.prepare import PREPARATION
 from retigrade.progress import counted, first_few, log
 from retigrade.training.recipe import Recipe
 
-_FEWEST_TRAINING_PHOTOS = 4
+FEWEST_TRAINING_PHOTOS = 4
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,9 @@ def load_training_data(photos: list[LabelledPhoto], recipe: Recipe, cache: Path,
         )
     for position in scan.failures:
         splits[position] = None
-    if splits.count("train") < _FEWEST_TRAINING_PHOTOS or "val" not in splits:
+    if splits.count("train") < FEWEST_TRAINING_PHOTOS or "val" not in splits:
         raise DataError(
-            f"too few photos: expected at least {_FEWEST_TRAINING_PHOTOS} to train on and 1 to validate on, found "
+            f"too few photos: expected at least {FEWEST_TRAINING_PHOTOS} to train on and 1 to validate on, found "
             f"{splits.count('train')} and {splits.count('val')}. A patient's photos, and copies, stay on one side."
         )
     grades = np.array([photo.grade for photo in photos], np.int64)
