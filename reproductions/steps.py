@@ -12,6 +12,7 @@ from typing import Any
 
 import retigrade
 from retigrade.files import write_text
+from retigrade.reports.pages import figure
 
 Figures = dict[str, Any]
 
@@ -87,9 +88,7 @@ def cell(metrics: Figures, name: str, interval: bool = True) -> str:
     value, bounds = metrics, metrics["intervals"]
     for key in name.split("."):
         value, bounds = value[key], bounds[key]
-    if value is None:
-        return "not defined"
-    return f"{value:.3f}" + (f" ({bounds[0]:.3f}-{bounds[1]:.3f})" if interval and bounds else "")
+    return figure(value) + (f" ({bounds[0]:.3f}-{bounds[1]:.3f})" if interval and bounds and value is not None else "")
 
 
 def markdown(title: str, header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import astuple, dataclass, field, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -53,7 +52,7 @@ class GradingJob:
         identities = self._read_ids(photos)
         self._check_out_is_no_input()
         grader = Grader.load(self.model, gate=self.gate)
-        journal = Journal(self.out, f"{version('retigrade')} {grader.model.identity} {self.gate}") if self.out else None
+        journal = self._open_journal(grader)
         actions: Counter[str] = Counter()
         kept = []
         with self._open_output() as write:
@@ -135,6 +134,13 @@ class GradingJob:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True)
         return nullcontext(csv_writer(sys.stdout))
+
+    def _open_journal(self, grader: Grader) -> Journal | None:
+        if self.out is None:
+            return None
+        from importlib.metadata import version
+
+        return Journal(self.out, f"{version('retigrade')} {grader.model.identity} {self.gate}")
 
     def _open_worklist(self) -> "Worklist | None":
         if self.report is None:

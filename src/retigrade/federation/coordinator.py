@@ -164,6 +164,7 @@ class Coordinator:
             history.final = self._score("Calibrating", ledger.best, temperature)[0]
             ledger.save()
         total = Sums.total(history.final.values())
+        figures = total.figures()
         threshold = total.referral_threshold(recipe.referral_sensitivity, recipe.highest_referral_threshold)
         by_site = {site: update.photos_by_grade for done in history.rounds for site, update in done.updates.items()}
         taught = np.sum(list(by_site.values()), axis=0).tolist()
@@ -172,7 +173,7 @@ class Coordinator:
             "sites": len(by_site),
             "rounds": len(history.rounds),
             "best_round": history.best_round,
-            "validation": rounded({name: total.figures()[name] for name in ("accuracy", "kappa", "auc")}),
+            "validation": rounded({name: figures[name] for name in ("accuracy", "kappa", "auc")}),
         }
         fields, weights = self._work(ledger.best)
         return Finish(

@@ -91,13 +91,13 @@ def member_files(members: Mapping[str, Model]) -> dict[str, bytes]:
 def check_free(folder: Path, overwrite: bool) -> None:
     if folder.exists() and not folder.is_dir():
         raise RetigradeError(f"{folder} is a file; --out must be a folder")
-    if not overwrite and _model_files_in(folder):
+    if not overwrite and model_files_in(folder):
         raise RetigradeError(f"{folder} already holds a model. Choose another --out, or replace it with --overwrite.")
 
 
 def save_model(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) -> None:
     """The manifest goes last, so a folder that was left half written is refused."""
-    for stale in set(_model_files_in(folder)) - {folder / name for name in (*files, MANIFEST_FILE)}:
+    for stale in set(model_files_in(folder)) - {folder / name for name in (*files, MANIFEST_FILE)}:
         stale.unlink()
         if stale.parent != folder and not any(stale.parent.iterdir()):
             stale.parent.rmdir()
@@ -111,7 +111,7 @@ def checksum(contents: bytes) -> str:
     return hashlib.sha256(contents).hexdigest()
 
 
-def _model_files_in(folder: Path) -> list[Path]:
+def model_files_in(folder: Path) -> list[Path]:
     names = (MANIFEST_FILE, NETWORK_FILE, WEIGHTS_FILE, GATE_FILE, HEAT_FILE)
     return [file for name in names for pattern in (name, f"{MEMBERS_FOLDER}/*/{name}") for file in folder.glob(pattern)]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +70,7 @@ def train(
             prepared = load_training_data(photos, next(iter(plan.stages.values())), run_folder / "cache", record)
         products = {name: Product.of(model) for name, model in teachers.items()}
         for number, (name, stage) in enumerate(plan.stages.items(), 1):
-            sources = {key: products[source] for key in SOURCES if (source := getattr(stage, key)) and source != name}
+            sources = {key: products[source] for key in SOURCES if (source := getattr(stage, key))}
             if name in plan.starts:
                 sources["start"] = Product.of(plan.starts[name])
             with accelerator.main_process_first():
@@ -94,7 +94,7 @@ def _gather(folder: Path, plan: Plan, models: dict[str, Model], data: TrainingDa
         save_model(folder, models[name].manifest, models[name].files)
         return
     members = {name: models[name] for name in plan.ensemble.members}
-    scores = score_members(members, [replace(data.photos[at], split="val") for at in data.part("val")])
+    scores = score_members(members, [data.photos[at] for at in data.part("val")])
     fitting = (last.referral_sensitivity, last.highest_referral_threshold)
     save_ensemble(folder, members, scores, data.record, plan.ensemble.combination, plan.ensemble.tune_for, *fitting)
 

@@ -13,7 +13,7 @@ from torch import nn
 
 from retigrade.errors import RetigradeError
 from retigrade.files import PARTIAL_SUFFIX, write_text, written_whole
-from retigrade.models.folder import Model, checksum, load_model
+from retigrade.models.folder import Model, checksum, load_model, model_files_in
 from retigrade.models.manifest import WEIGHTS_FILE
 from retigrade.models.record import make_run_folder
 from retigrade.progress import log
@@ -83,7 +83,7 @@ class Stage:
         return self._product()
 
     def _proof(self, identity: dict[str, Any]) -> str:
-        files = {file.name: checksum(file.read_bytes()) for file in self.folder.glob("*") if file.is_file()}
+        files = {file.name: checksum(file.read_bytes()) for file in model_files_in(self.folder)}
         return json.dumps([identity, self.recipe.model_dump(include=AFTER_TRAINING), files], sort_keys=True)
 
     def _identity(self) -> dict[str, Any]:
