@@ -12,8 +12,13 @@ from reproductions.steps import Figures, Work, manifest_of, reproduce
 HEAD_COUNTS = (2, 4, 6, 8, 12)
 PRETRAINING_SOURCES = {"DeepDRiD": ("deepdrid",), "IDRiD": ("idrid",), "Both": ("deepdrid", "idrid")}
 PRETRAINING_SHARES = (0.25, 0.5, 0.75, 1)
-#: The paper's 16 patches, from scratch, but with `eit`'s augmentation and a rate that learns.
-CHEAP = {"patch": 64, "pretrained": "false", "layer_decay": 1, "batch_size": 32}
+#: The paper's 16 patches from random weights, small enough for 29 ensembles on a CPU.
+CHEAP = {
+    **{"size": 128, "patch": 32, "depth": 4, "width": 192, "pretrained": "false", "layer_decay": 1},
+    **{"batch_size": 32, "epochs": 4, "stages.tokenizer.epochs": 2, "stages.masked.epochs": 1},
+    # With `eit`'s input and augmentation, so short a run learns only grade 0.
+    **{"normalise": "local", "augment.rotation": 45, "augment.outline": 0},
+}
 
 
 def whole(recipe: str, work: Work) -> Figures:
@@ -25,7 +30,7 @@ def whole(recipe: str, work: Work) -> Figures:
 
 def cheap(work: Work, name: str, data: Path, *options: object, **settings: object) -> Path:
     """All of these share one teacher, trained on APTOS."""
-    teacher = work.model("teacher", "train", work.aptos, size=256, epochs=5)
+    teacher = work.model("teacher", "train", work.aptos, size=CHEAP["size"], epochs=5)
     taught = {"stages.deit.teacher": teacher}
     return work.model(name, "train", data, "--recipe", "eit", *options, **CHEAP, **taught, **settings)
 

@@ -72,7 +72,8 @@ def _load(folder: Path, is_member: bool) -> Model:
         names = {NETWORK_FILE, WEIGHTS_FILE, manifest.gate.file} | ({HEAT_FILE} & manifest.checksums.keys())
         files = {name: _read(folder / name) for name in sorted(names)}
     for name, contents in files.items():
-        if checksum(contents) != manifest.checksums.get(name):
+        is_vouched_for = members and not name.endswith(MANIFEST_FILE)  # by its member's manifest
+        if not is_vouched_for and checksum(contents) != manifest.checksums.get(name):
             raise _damaged(folder / name, "its checksum differs from the manifest's")
     name = BUILT_IN_NAME if folder == BUILT_IN_FOLDER else folder.resolve().name
     digest = checksum(json.dumps(written, sort_keys=True).encode())
