@@ -9,12 +9,23 @@ RULES = ("mean", "vote")
 
 
 def show(results: dict[str, Figures]) -> str:
-    tables = [table for name in ("eit", "eit-paper") if name in results for table in _recipe(name, results[name])]
+    recipes = {name: results[name] for name in ("eit", "eit-paper") if name in results}
+    tables = [_overview(recipes), *(table for name, part in recipes.items() for table in _recipe(name, part))]
     if "heads" in results:
         tables.append(_sweep("Heads (the paper's figure 9)", results["heads"]["runs"], {}))
     if "pretraining" in results:
         tables.append(_sweep("Pre-training (its table 6)", results["pretraining"]["runs"], paper.TABLE_6))
     return "\n".join(tables)
+
+
+def _overview(recipes: dict[str, Figures]) -> str:
+    rows = [
+        [f"`{name}`", *(cell(part["in_full"][rule], figure) for rule in RULES for figure in ("accuracy", "kappa"))]
+        for name, part in recipes.items()
+    ]
+    theirs = [_shares([paper.TABLE_2[figure][at]]) for at in range(len(RULES)) for figure in ("accuracy", "kappa")]
+    header = ["", "Accuracy, mean", "Kappa, mean", "Accuracy, vote", "Kappa, vote"]
+    return markdown("The two ensembles", header, [*rows, ["The paper", *theirs]])
 
 
 def _recipe(name: str, part: Figures) -> Iterator[str]:
