@@ -13,14 +13,15 @@ from retigrade.parallel import ordered_map
 
 
 def write_photos(originals: list[Path], folder: Path, count: int) -> Path:
-    """Turning each APTOS photo by many angles gives photos that are not copies of each other."""
+    """Mirrored and turned APTOS photos, which do not count as copies of each other."""
     folder.mkdir()
 
     def write(number: int) -> str:
-        turn, original = divmod(number, len(originals))
-        photo = cv2.imread(str(originals[original]))
-        side = len(photo)
-        turned = cv2.warpAffine(photo, cv2.getRotationMatrix2D((side / 2, side / 2), 12 * turn, 1), (side, side))
+        variant, original = divmod(number, len(originals))
+        photo = cv2.imread(str(originals[original]))[:, :: -1 if variant % 2 else 1]
+        # Quarter turns come first: other angles skew the field, and the gate refuses many of those.
+        angle, side = 90 * (variant // 2) + 12 * (variant // 8), len(photo)
+        turned = cv2.warpAffine(photo, cv2.getRotationMatrix2D((side / 2, side / 2), angle, 1), (side, side))
         cv2.imwrite(str(folder / f"{number}.jpg"), turned)
         return f"{number},{original % 5}\n"
 
