@@ -1,4 +1,4 @@
-"""Every speed benchmark, one after another."""
+"""Time every feature, one benchmark after another."""
 
 import subprocess
 import sys

@@ -7,6 +7,9 @@ from pathlib import Path
 from threading import local
 from types import SimpleNamespace
 
+import retigrade  # noqa: F401 (it must come first, to turn off ONNX Runtime's telemetry)
+
+# isort: split
 import numpy as np
 import onnxruntime
 import openvino
