@@ -10,7 +10,7 @@ from common import RETIGRADE, camera_jpegs, fill_folder, median_seconds, parser,
 from PIL import Image
 
 from retigrade import Grader
-from retigrade.training.network import as_batch, saved_network
+from retigrade.training.networks.network import as_batch, saved_network
 
 
 def main() -> None:

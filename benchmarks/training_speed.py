@@ -19,11 +19,11 @@ from retigrade.models.folder import load_model
 from retigrade.models.record import Record
 from retigrade.parallel import usable_cores
 from retigrade.training import loop
-from retigrade.training.data import load_training_data
+from retigrade.training.data.corpus import load_training_data
 from retigrade.training.hardware import start_accelerator
-from retigrade.training.network import Network
+from retigrade.training.networks.network import Network
 from retigrade.training.objectives import Grading
-from retigrade.training.plan import load_recipe
+from retigrade.training.recipes.plan import load_recipe
 
 EPOCHS = 3
 

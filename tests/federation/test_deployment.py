@@ -16,7 +16,7 @@ from retigrade.federation import link
 from retigrade.federation.kits import make_kits, open_kit
 from retigrade.federation.shared_model import recipe_for_sites
 from retigrade.models.folder import load_model
-from retigrade.training.plan import load_recipe
+from retigrade.training.recipes.plan import load_recipe
 
 SITES = ("north", "south", "west")
 # Runs a site whose training is changed.

@@ -10,7 +10,7 @@ from retigrade.federation.local import Proximal
 from retigrade.federation.partition import PAPER_TABLE, deal, site_shares
 from retigrade.federation.sums import Sums, is_better
 from retigrade.training.objectives import Grading, validation_outcomes
-from retigrade.training.plan import load_recipe
+from retigrade.training.recipes.plan import load_recipe
 
 
 def weights(weight, variance=1.0, count=0):

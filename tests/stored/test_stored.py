@@ -13,7 +13,7 @@ from retigrade import Grader
 from retigrade.models.folder import BUILT_IN_FOLDER, checksum, load_model
 from retigrade.photos.prepare import prepare
 from retigrade.photos.read import open_picture
-from retigrade.training.network import saved_network
+from retigrade.training.networks.network import saved_network
 from retigrade.web.store import DATABASE_FILE, Store
 
 HERE = Path(__file__).parent

@@ -10,15 +10,15 @@ from samples import drawn_eye
 
 from retigrade.errors import RetigradeError
 from retigrade.evaluation.metrics import ranked_probability_score
-from retigrade.training import export
-from retigrade.training.augment import augment
-from retigrade.training.contrast import clahe, standardised
-from retigrade.training.depthwise import speed_up_depthwise
+from retigrade.training.data.augment import augment
 from retigrade.training.loop import rate_factor
 from retigrade.training.losses import grading_loss
-from retigrade.training.network import Network, as_batch, saved_network
-from retigrade.training.plan import load_recipe
-from retigrade.training.recipe import Augmentation
+from retigrade.training.networks.contrast import clahe, standardised
+from retigrade.training.networks.depthwise import speed_up_depthwise
+from retigrade.training.networks.network import Network, as_batch, saved_network
+from retigrade.training.publishing import export
+from retigrade.training.recipes.plan import load_recipe
+from retigrade.training.recipes.recipe import Augmentation
 
 
 @pytest.mark.parametrize(("kernel", "stride", "side"), [(5, 1, 9), (5, 2, 9), (5, 2, 10), (3, 2, 10)])

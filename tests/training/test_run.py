@@ -13,7 +13,7 @@ import retigrade
 from retigrade.errors import RetigradeError
 from retigrade.models.folder import load_model
 from retigrade.models.record import load_record, run_folder
-from retigrade.training.plan import load_recipe
+from retigrade.training.recipes.plan import load_recipe
 
 
 def history(model):

@@ -13,8 +13,8 @@ import retigrade
 from retigrade.errors import RetigradeError
 from retigrade.models.folder import load_model
 from retigrade.models.record import load_record, run_folder
-from retigrade.training.network import as_batch, saved_network
-from retigrade.training.plan import load_plan
+from retigrade.training.networks.network import as_batch, saved_network
+from retigrade.training.recipes.plan import load_plan
 
 MEMBERS = ["vit", "deit", "beit", "cait"]
 

@@ -8,11 +8,11 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
 from retigrade.errors import RetigradeError
-from retigrade.training.network import Network
+from retigrade.training.networks.network import Network
+from retigrade.training.networks.pretraining import MaskedModel, Tokenizer, block_mask
+from retigrade.training.networks.transformers import create_transformer, fill_trunk
 from retigrade.training.objectives import Grading
-from retigrade.training.plan import load_recipe
-from retigrade.training.pretraining import MaskedModel, Tokenizer, block_mask
-from retigrade.training.transformers import create_transformer, fill_trunk
+from retigrade.training.recipes.plan import load_recipe
 
 SHAPE = {"size": 32, "patch": 8, "depth": 2, "width": 16, "heads": 2, "vocabulary": 8, "ordinal_weight": 0}
 

@@ -25,10 +25,10 @@ from retigrade.models.manifest import WEIGHTS_FILE, Calibration
 from retigrade.models.record import Record, load_record, make_run_folder
 from retigrade.progress import first_few, log
 from retigrade.training.history import save_history
-from retigrade.training.network import Network, load_weights
-from retigrade.training.plan import load_recipe
-from retigrade.training.publish import with_lineage
-from retigrade.training.recipe import AFTER_TRAINING, SOURCES, Recipe
+from retigrade.training.networks.network import Network, load_weights
+from retigrade.training.publishing.publish import with_lineage
+from retigrade.training.recipes.plan import load_recipe
+from retigrade.training.recipes.recipe import AFTER_TRAINING, SOURCES, Recipe
 from retigrade.training.run import Trained, only_run
 from retigrade.training.stage import claim
 

@@ -14,8 +14,8 @@ from retigrade.evaluation.scoring import positions_by_value
 from retigrade.federation.kits import COORDINATOR_FOLDER, check_site_names
 from retigrade.federation.partition import Partition, deal, site_shares
 from retigrade.grades import GRADE_COUNT
-from retigrade.training.data import TrainingData
-from retigrade.training.recipe import Recipe
+from retigrade.training.data.corpus import TrainingData
+from retigrade.training.recipes.recipe import Recipe
 
 Holdings = dict[str, list[LabelledPhoto]]
 

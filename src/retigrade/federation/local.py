@@ -16,11 +16,11 @@ from retigrade.federation.messages import Score, Scores, Train, Update
 from retigrade.federation.shared_model import network_with, recipe_for_sites, weights_of
 from retigrade.federation.sums import Sums
 from retigrade.models.record import Record
-from retigrade.training.data import TrainingData, load_training_data
+from retigrade.training.data.corpus import TrainingData, load_training_data
 from retigrade.training.hardware import place, start_accelerator
 from retigrade.training.loop import Loop, predict
 from retigrade.training.objectives import Grading
-from retigrade.training.recipe import Recipe
+from retigrade.training.recipes.recipe import Recipe
 
 
 @dataclass(frozen=True)

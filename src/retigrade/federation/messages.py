@@ -10,7 +10,7 @@ from retigrade.federation.aggregation import Weights
 from retigrade.federation.sums import Count, Sums
 from retigrade.grades import GRADE_COUNT
 from retigrade.models.manifest import Calibration
-from retigrade.training.recipe import Share, Strict
+from retigrade.training.recipes.recipe import Share, Strict
 
 
 class Ask(Strict):

@@ -14,10 +14,10 @@ from retigrade.models.folder import save_model
 from retigrade.models.record import Record, save_record
 from retigrade.photos.prepare import prepare
 from retigrade.photos.read import open_picture
-from retigrade.training.network import Network
-from retigrade.training.plan import checked
-from retigrade.training.publish import describe, model_files
-from retigrade.training.recipe import SOURCES, Recipe
+from retigrade.training.networks.network import Network
+from retigrade.training.publishing.publish import describe, model_files
+from retigrade.training.recipes.plan import checked
+from retigrade.training.recipes.recipe import SOURCES, Recipe
 
 
 def recipe_for_sites(values: dict[str, Any]) -> Recipe:

@@ -22,9 +22,9 @@ from retigrade.files import Location, write_text
 from retigrade.models.folder import Model, check_free, checksum
 from retigrade.models.record import Record, load_record, make_run_folder
 from retigrade.progress import log
-from retigrade.training.data import FEWEST_TRAINING_PHOTOS, load_training_data
+from retigrade.training.data.corpus import FEWEST_TRAINING_PHOTOS, load_training_data
 from retigrade.training.hardware import return_freed_memory, start_accelerator
-from retigrade.training.recipe import Recipe
+from retigrade.training.recipes.recipe import Recipe
 from retigrade.training.run import Trained, only_run
 from retigrade.training.stage import Product, Stage
 

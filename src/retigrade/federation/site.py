@@ -36,7 +36,7 @@ from retigrade.models.folder import check_free, checksum
 from retigrade.models.record import make_run_folder
 from retigrade.progress import log
 from retigrade.training.hardware import return_freed_memory
-from retigrade.training.plan import load_recipe
+from retigrade.training.recipes.plan import load_recipe
 from retigrade.training.run import Trained, only_run
 
 SENT_FILE = "sent.jsonl"

@@ -9,7 +9,7 @@ from accelerate import Accelerator, InitProcessGroupKwargs
 from torch import nn
 
 from retigrade.parallel import usable_cores
-from retigrade.training.depthwise import speed_up_depthwise
+from retigrade.training.networks.depthwise import speed_up_depthwise
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 

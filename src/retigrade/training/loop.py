@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from retigrade.datasets.duplicates import Indices
 from retigrade.grades import GRADE_COUNT
 from retigrade.parallel import ordered_map
-from retigrade.training.augment import augment
-from retigrade.training.data import TrainingData
+from retigrade.training.data.augment import augment
+from retigrade.training.data.corpus import TrainingData
 from retigrade.training.hardware import place
-from retigrade.training.network import Network, as_batch
+from retigrade.training.networks.network import Network, as_batch
 from retigrade.training.objectives import Objective
-from retigrade.training.recipe import Recipe
+from retigrade.training.recipes.recipe import Recipe
 
 _SLOWEST_LAYER = 0.1
 

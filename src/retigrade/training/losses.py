@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from retigrade.grades import GRADE_COUNT
-from retigrade.training.recipe import Recipe
+from retigrade.training.recipes.recipe import Recipe
 
 
 def grading_loss(logits: Tensor, grades: Tensor, recipe: Recipe) -> Tensor:

@@ -13,8 +13,8 @@ from retigrade.evaluation.metrics import Figures, Outcomes, headline, ranked_pro
 from retigrade.grading.decide import Floats, choose_grade, softmax
 from retigrade.models.folder import Model
 from retigrade.training.losses import grading_loss
-from retigrade.training.network import saved_network
-from retigrade.training.recipe import Recipe
+from retigrade.training.networks.network import saved_network
+from retigrade.training.recipes.recipe import Recipe
 
 
 class Objective(Protocol):

@@ -16,11 +16,11 @@ from retigrade.files import Location
 from retigrade.models.folder import Model, check_free, load_model, save_model
 from retigrade.models.record import Record, load_record, make_run_folder, save_record
 from retigrade.progress import log
-from retigrade.training.data import TrainingData, load_training_data
-from retigrade.training.gate import check_photos_for_gate
+from retigrade.training.data.corpus import TrainingData, load_training_data
 from retigrade.training.hardware import start_accelerator
-from retigrade.training.plan import ONLY_STAGE, Plan, load_plan
-from retigrade.training.recipe import SOURCES
+from retigrade.training.publishing.gate import check_photos_for_gate
+from retigrade.training.recipes.plan import ONLY_STAGE, Plan, load_plan
+from retigrade.training.recipes.recipe import SOURCES
 from retigrade.training.stage import Product, Stage
 
 

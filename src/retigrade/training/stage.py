@@ -17,17 +17,17 @@ from retigrade.models.folder import Model, checksum, load_model, model_files_in
 from retigrade.models.manifest import WEIGHTS_FILE
 from retigrade.models.record import make_run_folder
 from retigrade.progress import log
-from retigrade.training.data import TrainingData
+from retigrade.training.data.corpus import TrainingData
 from retigrade.training.fit import Fit, State
-from retigrade.training.gate import check_backbone_for_gate
 from retigrade.training.hardware import place
 from retigrade.training.history import show_epoch
 from retigrade.training.loop import Loop
-from retigrade.training.network import Network, load_weights
+from retigrade.training.networks.network import Network, load_weights
+from retigrade.training.networks.pretraining import MaskedModel, Tokenizer
 from retigrade.training.objectives import Grading, Objective, Pretraining, Teacher
-from retigrade.training.pretraining import MaskedModel, Tokenizer
-from retigrade.training.publish import publish
-from retigrade.training.recipe import AFTER_TRAINING, SOURCES, Federation, Recipe
+from retigrade.training.publishing.gate import check_backbone_for_gate
+from retigrade.training.publishing.publish import publish
+from retigrade.training.recipes.recipe import AFTER_TRAINING, SOURCES, Federation, Recipe
 
 _TOKENIZER_SHAPE = {"size", "patch", "vocabulary"}
 

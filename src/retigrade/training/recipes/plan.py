@@ -15,14 +15,14 @@ from retigrade.evaluation.weights import Aim
 from retigrade.files import Location
 from retigrade.models.folder import Model
 from retigrade.models.manifest import MEMBER_NAME, Combination
-from retigrade.training.recipe import ARCHITECTURE, SOURCES, Recipe, Strict
+from retigrade.training.recipes.recipe import ARCHITECTURE, SOURCES, Recipe, Strict
 
 Values = Mapping[str, Any]
 Checked = TypeVar("Checked", bound=Strict)
 
 #: The name of the stage of a recipe that has no others.
 ONLY_STAGE = ""
-_FOLDER = Path(__file__).parent / "recipes"
+_FOLDER = Path(__file__).parent
 
 
 class Ensembling(Strict):

@@ -8,8 +8,8 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from retigrade.training.network import Network
-from retigrade.training.recipe import Recipe
+from retigrade.training.networks.network import Network
+from retigrade.training.recipes.recipe import Recipe
 
 _PIXELS_PER_TOKEN = 8
 _LAST_TEMPERATURE = 1 / 16

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from retigrade.training.contrast import clahe, field_of
-from retigrade.training.recipe import Augmentation
+from retigrade.training.networks.contrast import clahe, field_of
+from retigrade.training.recipes.recipe import Augmentation
 
 
 @torch.no_grad()

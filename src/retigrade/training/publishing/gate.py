@@ -12,11 +12,12 @@ from retigrade.datasets.values import as_number
 from retigrade.errors import DataError, RetigradeError
 from retigrade.photos.picture import Pixels
 from retigrade.progress import track
-from retigrade.training import spoil
-from retigrade.training.augment import augment
-from retigrade.training.data import TrainingData
-from retigrade.training.network import Network, as_batch
-from retigrade.training.quality_head import (
+from retigrade.training.data import spoil
+from retigrade.training.data.augment import augment
+from retigrade.training.data.corpus import TrainingData
+from retigrade.training.data.scenes import scene
+from retigrade.training.networks.network import Network, as_batch
+from retigrade.training.networks.quality_head import (
     BLURRED,
     DARK,
     GRADABLE,
@@ -26,8 +27,7 @@ from retigrade.training.quality_head import (
     QualityHead,
     quality_features,
 )
-from retigrade.training.recipe import Recipe
-from retigrade.training.scenes import scene
+from retigrade.training.recipes.recipe import Recipe
 
 _SPOILERS = ((spoil.darken, DARK), (spoil.wash_out, WASHED_OUT), (spoil.blur, BLURRED), (spoil.blur, BLURRED))
 # DeepDRiD's clarity -> how surely the photo is too hazy. The middle scores show where the line lies.

@@ -18,14 +18,14 @@ from retigrade.parallel import ordered_map
 from retigrade.photos.picture import Pixels
 from retigrade.photos.prepare import PREPARATION
 from retigrade.progress import log
-from retigrade.training.data import TrainingData
-from retigrade.training.export import export_graphs, export_weights, gate_only
+from retigrade.training.data.corpus import TrainingData
 from retigrade.training.fit import State
-from retigrade.training.gate import learn_gate
-from retigrade.training.network import Network
+from retigrade.training.networks.network import Network
+from retigrade.training.networks.quality_head import QualityHead
 from retigrade.training.objectives import validation_outcomes
-from retigrade.training.quality_head import QualityHead
-from retigrade.training.recipe import Recipe
+from retigrade.training.publishing.export import export_graphs, export_weights, gate_only
+from retigrade.training.publishing.gate import learn_gate
+from retigrade.training.recipes.recipe import Recipe
 
 _EXPORT_SAMPLES = 8
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from retigrade.errors import RetigradeError
 from retigrade.grades import GRADE_COUNT
-from retigrade.training.recipe import Recipe
+from retigrade.training.recipes.recipe import Recipe
 
 _HEAD_UNITS = 128
 

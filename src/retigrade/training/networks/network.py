@@ -13,10 +13,10 @@ from retigrade.errors import ModelError, RetigradeError
 from retigrade.grades import GRADE_COUNT
 from retigrade.models.folder import Model
 from retigrade.models.manifest import WEIGHTS_FILE
-from retigrade.training.contrast import clahe, local_contrast, standardised
-from retigrade.training.plan import saved_recipe
-from retigrade.training.recipe import Recipe
-from retigrade.training.transformers import create_transformer
+from retigrade.training.networks.contrast import clahe, local_contrast, standardised
+from retigrade.training.networks.transformers import create_transformer
+from retigrade.training.recipes.plan import saved_recipe
+from retigrade.training.recipes.recipe import Recipe
 
 
 class Network(nn.Module):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch._decomp import get_decompositions
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from retigrade.training.network import Network
+from retigrade.training.networks.network import Network
 
 # ONNX has no operators for these.
 _GRADIENTS = (

@@ -18,9 +18,9 @@ from retigrade.grading.runtime import Runtime
 from retigrade.models.manifest import HEAT_FILE, NETWORK_FILE
 from retigrade.photos.picture import Pixels
 from retigrade.training.hardware import unfuse_attention
-from retigrade.training.network import Network, as_batch
-from retigrade.training.quality_head import QualityHead, quality_features
-from retigrade.training.token_maps import last_block, token_maps
+from retigrade.training.networks.network import Network, as_batch
+from retigrade.training.networks.quality_head import QualityHead, quality_features
+from retigrade.training.publishing.token_maps import last_block, token_maps
 
 _LARGEST_PROBABILITY_GAP = 0.02
 _SMALLEST_HALVED = 512

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from retigrade.training.spoil import Planes
+from retigrade.training.data.spoil import Planes
 
 
 def scene(size: int, random: Generator) -> Planes:

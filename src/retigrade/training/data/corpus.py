@@ -18,7 +18,7 @@ from retigrade.models.record import Record
 from retigrade.photos.picture import Pixels
 from retigrade.photos.prepare import PREPARATION
 from retigrade.progress import counted, first_few, log
-from retigrade.training.recipe import Recipe
+from retigrade.training.recipes.recipe import Recipe
 
 FEWEST_TRAINING_PHOTOS = 4
 

@@ -1,0 +1,1 @@
+"""After the last step: the quality gate, export and calibration."""
