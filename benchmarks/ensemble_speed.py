@@ -26,7 +26,7 @@ def main() -> None:
         for photo in photos:
             with Image.open(photo) as image:
                 batch = as_batch(torch.from_numpy(np.array(image.resize((size, size)))[None]))
-            torch.stack([network(batch).softmax(1) for network in networks]).mean(0)
+            torch.stack([network(batch)["grade"].softmax(1) for network in networks]).mean(0)
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = fill_folder(Path(scratch, "photos"), photos, 2 * len(photos))

@@ -22,7 +22,7 @@ from retigrade.training import loop
 from retigrade.training.data.corpus import load_training_data
 from retigrade.training.hardware import start_accelerator
 from retigrade.training.networks.network import Network
-from retigrade.training.objectives import Grading
+from retigrade.training.objectives import Supervised
 from retigrade.training.recipes.plan import load_recipe
 
 EPOCHS = 3
@@ -41,7 +41,7 @@ def write_photos(originals: list[Path], folder: Path) -> None:
 def plain_rate(folder: Path) -> float:
     recipe = load_recipe("default")
     steps = [
-        transforms.Resize((recipe.size, recipe.size)),
+        transforms.Resize((recipe.network.size, recipe.network.size)),
         transforms.RandomHorizontalFlip(),
         transforms.RandomRotation(180),
         transforms.ColorJitter(0.3, 0.3, 0.3),
@@ -49,9 +49,9 @@ def plain_rate(folder: Path) -> float:
     ]
     photos = datasets.ImageFolder(folder, transforms.Compose(steps))
     loader = torch.utils.data.DataLoader(
-        photos, recipe.batch_size, shuffle=True, num_workers=usable_cores(), persistent_workers=True
+        photos, recipe.optimizer.batch_size, shuffle=True, num_workers=usable_cores(), persistent_workers=True
     )
-    network = timm.create_model(recipe.backbone, num_classes=5)
+    network = timm.create_model(recipe.network.backbone, num_classes=5)
     optimizer = torch.optim.AdamW(network.parameters())
 
     def epoch() -> None:
@@ -64,7 +64,7 @@ def plain_rate(folder: Path) -> float:
 
 
 def our_rate(folder: Path, out: Path) -> float:
-    run(*RETIGRADE, "train", folder, "--out", out, "--from", "built-in", "--set", f"epochs={EPOCHS}")
+    run(*RETIGRADE, "train", folder, "--out", out, "--set", "pretrained=false", "--set", f"epochs={EPOCHS}")
     photos = sum(load_model(out).manifest.training["photos_by_grade"]["train"])
     epochs = list(csv.DictReader(Path(f"{out}.run/metrics.csv").read_text().splitlines()))
     return photos / statistics.mean(float(epoch["train_seconds"]) for epoch in epochs[1:])
@@ -74,7 +74,7 @@ def shares_of_a_step(folder: Path, cache: Path) -> dict[str, float]:
     """The time between two steps is spent waiting for the next batch."""
     recipe, spent = load_recipe("default", {"epochs": EPOCHS}), Counter()
     data = load_training_data(load_data(folder).photos, recipe, cache, Record())
-    running = loop.Loop(Network(recipe, pretrained=False), Grading(recipe), data, recipe, start_accelerator())
+    running = loop.Loop(Network.of(recipe), Supervised(recipe), data, recipe, start_accelerator())
 
     def timed(name: str, work: Callable) -> Callable:
         def timing(*arguments: object) -> object:

@@ -1,4 +1,4 @@
-"""The International Clinical Diabetic Retinopathy (ICDR) scale."""
+"""The International Clinical Diabetic Retinopathy (ICDR) scale, and what else is seen in a fundus."""
 
 from typing import Literal
 
@@ -8,3 +8,6 @@ FIRST_REFERABLE_GRADE = 2
 
 GradeRule = Literal["median", "most_likely"]
 Eye = Literal["left", "right"]
+
+LESIONS = ("microaneurysms", "haemorrhages", "hard_exudates", "soft_exudates", "laser_scars")
+LANDMARKS = ("disc", "fovea")

@@ -169,7 +169,7 @@ with link.connecting(kits.open_kit(pathlib.Path({str(kits / "north")!r}), False)
     [{"teacher": "/home"}, {"backbone": "hf-hub:someone/something"}, {"objective": "tokens"}, {"script": "x.py"}],
 )
 def test_a_recipe_cannot_reach_outside_a_site(change):
-    values = load_recipe("fedddr").model_dump()
+    values = load_recipe("fedddr").settings()
     assert not recipe_for_sites(values).pretrained
     with pytest.raises(RetigradeError):
         recipe_for_sites(values | change)

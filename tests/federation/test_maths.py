@@ -9,8 +9,9 @@ from retigrade.federation.ledger import Ledger
 from retigrade.federation.local import Proximal
 from retigrade.federation.partition import PAPER_TABLE, deal, site_shares
 from retigrade.federation.sums import Sums, is_better
-from retigrade.training.objectives import Grading, validation_outcomes
+from retigrade.training.objectives import Supervised
 from retigrade.training.recipes.plan import load_recipe
+from retigrade.training.validation import validation_outcomes
 
 
 def weights(weight, variance=1.0, count=0):
@@ -65,9 +66,10 @@ def test_bad_weights_are_named(update, cause):
 
 def test_fedprox_adds_half_mu_times_the_squared_distance():
     network, recipe = torch.nn.Linear(1, 5), load_recipe("fedddr", {"proximal": 0.2})
+    network.register_forward_hook(lambda _, __, logits: {"grade": logits})
     anchors = tuple(weight.detach() + 2 for weight in network.parameters())
-    batch = (network, torch.ones(3, 1), torch.tensor([0, 1, 2]), 0)
-    extra = Proximal(recipe, anchors=anchors).losses(*batch) - Grading(recipe).losses(*batch)
+    batch = (network, torch.ones(3, 1), {"grade": torch.eye(5)[:3]}, 0)
+    extra = Proximal(recipe, anchors=anchors).losses(*batch) - Supervised(recipe).losses(*batch)
     assert extra.tolist() == pytest.approx([0.1 * 10 * 4] * 3)
 
 

@@ -10,11 +10,11 @@ from samples import drawn_eye
 
 from retigrade.errors import RetigradeError
 from retigrade.evaluation.metrics import ranked_probability_score
-from retigrade.training.data.augment import augment
+from retigrade.training.data.augment import augment as augment_labelled
 from retigrade.training.loop import rate_factor
 from retigrade.training.losses import grading_loss
 from retigrade.training.networks.contrast import clahe, standardised
-from retigrade.training.networks.depthwise import speed_up_depthwise
+from retigrade.training.networks.cpu_layers import speed_up_layers
 from retigrade.training.networks.network import Network, as_batch, saved_network
 from retigrade.training.publishing import export
 from retigrade.training.recipes.plan import load_recipe
@@ -26,7 +26,7 @@ def test_fast_depthwise_gradients_equal_pytorchs(kernel, stride, side):
     torch.manual_seed(0)
     plain = torch.nn.Conv2d(8, 8, kernel, stride, kernel // 2, groups=8, bias=False)
     fast = copy.deepcopy(plain)
-    speed_up_depthwise(fast)
+    speed_up_layers(fast)
     assert type(fast) is not type(plain)
     planes = torch.randn(2, 8, side, side, requires_grad=True)
     expected, found = (
@@ -36,16 +36,16 @@ def test_fast_depthwise_gradients_equal_pytorchs(kernel, stride, side):
 
 
 def test_loss_and_score_by_hand():
-    even, worst = torch.zeros(1, 5), torch.tensor([4])
+    even, worst = torch.zeros(1, 5), torch.eye(5)[4:]
     recipe = load_recipe("default", {"ordinal_weight": 2})
-    assert grading_loss(even, worst, recipe).item() == pytest.approx(math.log(5) + 2 * 1.5)
+    assert grading_loss(even, worst, recipe.learning).item() == pytest.approx(math.log(5) + 2 * 1.5)
     score = ranked_probability_score(np.full((1, 5), 0.2), np.array([4]))
     assert score == pytest.approx((0.04 + 0.16 + 0.36 + 0.64) / 4)
 
 
 def test_mpce_by_hand():
     logits = torch.tensor([[0.5, 0.2, 0.1, 0.1, 0.1]] * 2).log().requires_grad_()
-    losses = grading_loss(logits, torch.tensor([1, 0]), load_recipe("fedddr-paper"))
+    losses = grading_loss(logits, torch.eye(5)[[1, 0]], load_recipe("fedddr-paper").learning)
     assert losses.tolist() == pytest.approx([-0.3 * math.log(0.2), 0])
     (slopes,) = torch.autograd.grad(losses.sum(), logits)
     torch.testing.assert_close(slopes, 0.3 * torch.tensor([[0.5, -0.8, 0.1, 0.1, 0.1], [0] * 5]))
@@ -57,12 +57,16 @@ def test_the_rate_rises_then_follows_its_schedule(schedule, later):
     assert [rate_factor(step, 10, recipe) for step in (0, 1, 2, 6)] == pytest.approx([0.5, 1, 1, later])
 
 
+def augment(photos, settings):
+    return augment_labelled(photos, {}, settings)[0]
+
+
 def drawn_batch():
     torch.manual_seed(0)
     return as_batch(torch.from_numpy(np.stack([drawn_eye(seed, size=100) for seed in range(8)])))
 
 
-STRENGTHS = {"one_way", "crop_fraction", "brightness_delta", "least_contrast", "most_contrast"}
+STRENGTHS = {"off_centre", "one_way", "crop_fraction", "brightness_delta", "least_contrast", "most_contrast"}
 CHANGES = sorted(Augmentation.model_fields.keys() - STRENGTHS)
 NO_CHANGE = load_recipe("default").augment.model_copy(update=dict.fromkeys(CHANGES, 0))
 
@@ -114,7 +118,7 @@ def test_the_graphs_heat_map_is_grad_cam(grader, retina):
 
 
 def test_an_export_that_disagrees_with_pytorch_is_refused(monkeypatch):
-    network = Network(load_recipe("default", {"backbone": "test_resnet", "size": 64}), pretrained=False)
+    network = Network.of(load_recipe("default", {"backbone": "test_resnet", "size": 64}))
     samples = drawn_eye(0, size=64)[None]
     monkeypatch.setattr(export, "Runtime", lambda _: lambda _: {"logits": np.array([9.0, 0, 0, 0, 0])})
     with pytest.raises(RetigradeError, match="differ from PyTorch"):

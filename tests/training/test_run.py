@@ -148,4 +148,4 @@ def test_a_bad_recipe_value_is_named(change, message):
 def test_a_recipe_file_changes_only_what_it_names(tmp_path):
     (tmp_path / "mine.toml").write_text("epochs = 3\n[augment]\nflip = 0\n")
     recipe, default = load_recipe(tmp_path / "mine.toml", {"epochs": "2"}), load_recipe("default")
-    assert (recipe.epochs, recipe.augment.flip, recipe.augment.zoom) == (2, 0, default.augment.zoom)
+    assert (recipe.optimizer.epochs, recipe.augment.flip, recipe.augment.zoom) == (2, 0, default.augment.zoom)

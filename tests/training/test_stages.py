@@ -35,6 +35,8 @@ def test_each_members_maps_are_grad_cam(tiny_eit, name):
     result = retigrade.Grader.load(tiny_eit, gate=False).grade(drawn_eye(900, 3), explain=True)
     network = saved_network(load_model(tiny_eit).members[name])
 
+    network.register_forward_hook(lambda _, __, outputs: outputs["grade"])
+
     def as_grid(tokens):
         return tokens[:, -36:].unflatten(1, (6, 6)).permute(0, 3, 1, 2)
 
@@ -68,8 +70,8 @@ def test_each_member_goes_on_from_its_pretrained_self(tiny_eit):
     start = load_model(tiny_eit)
     plan = load_plan("eit", {"epochs": 1}, start)
     assert list(plan.stages) == ["teacher", *MEMBERS]
-    assert {stage.epochs for stage in plan.stages.values()} == {1}
-    assert (plan.starts["beit"], plan.stages["beit"].width) == (start.members["beit"], 32)
+    assert {stage.optimizer.epochs for stage in plan.stages.values()} == {1}
+    assert (plan.starts["beit"], plan.stages["beit"].network.width) == (start.members["beit"], 32)
     assert load_plan("fine-tune", {}, start).ensemble.members == MEMBERS
     with pytest.raises(RetigradeError, match="a single network"):
         load_plan("eit", {}, load_model())
@@ -108,5 +110,16 @@ def test_a_bad_plan_is_explained(settings, message):
 def test_the_papers_recipe_is_literal():
     for name in MEMBERS:
         stage = load_plan("eit-paper").stages[name]
-        assert (stage.depth, stage.width, stage.heads, stage.size, stage.patch) == (12, 384, 6, 256, 64)
-        assert (stage.learning_rate, stage.batch_size, stage.pretrained, stage.augment.clahe) == (1e-3, 32, False, 0.3)
+        assert (
+            stage.network.depth,
+            stage.network.width,
+            stage.network.heads,
+            stage.network.size,
+            stage.network.patch,
+        ) == (12, 384, 6, 256, 64)
+        assert (
+            stage.optimizer.learning_rate,
+            stage.optimizer.batch_size,
+            stage.network.pretrained,
+            stage.augment.clahe,
+        ) == (1e-3, 32, False, 0.3)

@@ -11,7 +11,7 @@ from retigrade.errors import RetigradeError
 from retigrade.training.networks.network import Network
 from retigrade.training.networks.pretraining import MaskedModel, Tokenizer, block_mask
 from retigrade.training.networks.transformers import create_transformer, fill_trunk
-from retigrade.training.objectives import Grading
+from retigrade.training.objectives import Supervised
 from retigrade.training.recipes.plan import load_recipe
 
 SHAPE = {"size": 32, "patch": 8, "depth": 2, "width": 16, "heads": 2, "vocabulary": 8, "ordinal_weight": 0}
@@ -33,7 +33,7 @@ def lender(monkeypatch):
 
 @pytest.mark.parametrize("transformer", ["vit", "deit", "cait", "beit"])
 def test_a_filled_trunk_computes_what_the_vit_does(lender, transformer):
-    network = create_transformer(recipe_of(transformer), pretrained=True).eval()
+    network = create_transformer(recipe_of(transformer).network, pretrained=True).eval()
     photos = torch.rand(2, 3, 32, 32)
     entering = []
     network.blocks[0].register_forward_pre_hook(lambda _, inputs: entering.append(inputs[0]))
@@ -45,12 +45,12 @@ def test_a_filled_trunk_computes_what_the_vit_does(lender, transformer):
 
 def test_a_lender_of_another_shape_is_refused(lender):
     with pytest.raises(RetigradeError, match="width 16 and 2 heads"):
-        fill_trunk(create_transformer(recipe_of("vit", heads=4), pretrained=False), lender)
+        fill_trunk(create_transformer(recipe_of("vit", heads=4).network, pretrained=False), lender)
 
 
 def test_talking_heads_are_timms():
     torch.manual_seed(0)
-    attention = create_transformer(recipe_of("cait"), pretrained=False).blocks[0].attn
+    attention = create_transformer(recipe_of("cait").network, pretrained=False).blocks[0].attn
     for parameter in attention.parameters():
         nn.init.normal_(parameter, std=0.3)
     tokens = torch.randn(3, 16, 16)
@@ -58,16 +58,20 @@ def test_talking_heads_are_timms():
 
 
 def test_the_vits_head_has_128_mish_units():
-    hidden, activation, _ = create_transformer(recipe_of("vit"), pretrained=False).head
+    hidden, activation, _ = create_transformer(recipe_of("vit").network, pretrained=False).head
     assert (hidden.out_features, type(activation)) == (128, nn.Mish)
 
 
 def test_distillation_by_hand():
     own, imitation = torch.tensor([[0.5, 0.2, 0.1, 0.1, 0.1]]), torch.tensor([[0.1, 0.1, 0.25, 0.45, 0.1]])
-    taught, grade = torch.tensor([[0, 0.4, 0.6, 0, 0]]), torch.tensor([0])
-    hard = Grading(recipe_of("deit"), lambda _: taught).losses(lambda _: (own.log(), imitation.log()), None, grade, 0)
+    taught, labels = {"grade": torch.tensor([[0, 0.4, 0.6, 0, 0]])}, {"grade": torch.eye(5)[:1]}
+
+    def loss(**outputs):
+        objective = Supervised(recipe_of("vit", ordinal_weight=0), teacher=lambda _: taught)
+        return objective.losses(lambda _: outputs, torch.zeros(1), labels, 0)
+
+    hard, soft = loss(grade=own.log(), distilled=imitation.log()), loss(grade=own.log())
     assert hard.item() == pytest.approx(0.5 * math.log(2) + 0.5 * math.log(4))
-    soft = Grading(recipe_of("vit"), lambda _: taught).losses(lambda _: own.log(), None, grade, 0)
     assert soft.item() == pytest.approx(0.5 * math.log(2) + 0.5 * (0.4 * math.log(5) + 0.6 * math.log(10)))
 
 
@@ -85,7 +89,7 @@ def test_masks_come_in_blocks():
 def test_a_hidden_patch_is_unseen_and_only_hidden_ones_count():
     torch.manual_seed(0)
     recipe = recipe_of("beit", normalise="backbone")
-    model = MaskedModel(Network(recipe, pretrained=False), Tokenizer(recipe), recipe).eval()
+    model = MaskedModel(Network.of(recipe), Tokenizer(recipe), recipe).eval()
     photos, hidden = torch.rand(1, 3, 32, 32), block_mask(4, 0.4, np.random.default_rng(0))[None]
     pixels = hidden.view(4, 4).repeat_interleave(8, 0).repeat_interleave(8, 1)
     guesses = model.guesses(photos, hidden)

@@ -69,8 +69,11 @@ def _show_audit(audit: dict[str, Any]) -> None:
         print(f"  {count:7,}  {grade} {GRADE_LABELS[grade]}")
     if audit["no_grade"]:
         print(f"  {audit['no_grade']:7,}  no grade, or ungradable")
-    if audit["splits"]:
-        print("Splits:", ", ".join(f"{count:,} {split}" for split, count in audit["splits"].items()))
+    for title, name in (("Also labelled", "findings"), ("Sources", "sources"), ("Splits", "splits")):
+        if audit[name]:
+            print(
+                options.printable(f"{title}: " + ", ".join(f"{count:,} {kind}" for kind, count in audit[name].items()))
+            )
 
     def copies(kind: str) -> list[str]:
         groups = (group for group in audit["duplicates"] if group[kind])

@@ -2,14 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
+from pathlib import Path
 from typing import Any
 
 from retigrade.datasets.duplicates import copy_groups
 from retigrade.datasets.load import Data, load_data
 from retigrade.datasets.records import LabelledPhoto, TableOptions, grade_counts
-from retigrade.datasets.scan import scan_photos
+from retigrade.datasets.scan import Scan, scan_photos
 from retigrade.datasets.splits import members_of, patient_key
-from retigrade.errors import DataError
+from retigrade.errors import DataError, UnreadablePhotoError
+from retigrade.parallel import ordered_map
+from retigrade.photos.masks import read_mask
 
 
 def check(data: Data, *, table: TableOptions | None = None) -> dict[str, Any]:
@@ -26,15 +29,31 @@ def check(data: Data, *, table: TableOptions | None = None) -> dict[str, Any]:
         "photos": len(photos),
         "grades": grade_counts(photos),
         "no_grade": sum(photo.grade is None for photo in photos),
+        "findings": dict(Counter(name for photo in photos for name in photo.findings)),
+        "sources": dict(Counter(photo.source for photo in photos if photo.source)),
         "patients": len(patients),
         "splits": dict(Counter(photo.split for photo in photos if photo.split)),
         "missing": dataset.missing,
         "unlisted": [str(path) for path in dataset.unlisted],
-        "unreadable": [{"file": str(photos[at].path), "reason": cause} for at, cause in scan.failures.items()],
+        "unreadable": [{"file": str(photos[at].path), "reason": cause} for at, cause in scan.failures.items()]
+        + _unusable_masks(photos, scan),
         "duplicates": [_described([photos[position] for position in members]) for members in copies],
         "patients_across_splits": [group[0].patient for group in patients if _crosses_splits(group)],
         "groups_across_splits": [[str(photo.path) for photo in group] for group in groups if _crosses_splits(group)],
     }
+
+
+def _unusable_masks(photos: list[LabelledPhoto], scan: Scan) -> list[dict[str, str]]:
+    def fault(pair: tuple[Path, float]) -> dict[str, str] | None:
+        try:
+            read_mask(*pair)
+        except UnreadablePhotoError as error:
+            return {"file": str(pair[0]), "reason": str(error)}
+        return None
+
+    readable = (at for at in range(len(photos)) if at not in scan.failures)
+    pairs = [(mask, scan.aspects[at]) for at in readable for mask in photos[at].masks]
+    return list(filter(None, ordered_map(fault, pairs)))
 
 
 def _gathered(keyed: Iterable[tuple[Hashable, LabelledPhoto]]) -> list[list[LabelledPhoto]]:

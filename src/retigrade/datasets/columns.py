@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from retigrade.datasets.findings import FINDING_COLUMNS
 from retigrade.datasets.records import TableOptions
 from retigrade.datasets.sheets import Row, read_sheets
 from retigrade.datasets.values import as_number, key
@@ -41,7 +42,7 @@ class Table:
 
 
 def open_table(path: Path, options: TableOptions, needs: str) -> Table:
-    """Find the one sheet with a column of photos and a column in the role `needs`."""
+    """Find the one sheet with a column of photos and one in the role `needs`; findings can stand in for a grade."""
     sheets = read_sheets(path)
     if options.sheet and "" not in sheets:
         if options.sheet not in sheets:
@@ -49,6 +50,7 @@ def open_table(path: Path, options: TableOptions, needs: str) -> Table:
         sheets = {options.sheet: sheets[options.sheet]}
     names = {sheet: f"{path}, sheet {sheet!r}" if sheet else str(path) for sheet in sheets}
     tables = [table for sheet, rows in sheets.items() if (table := _as_table(names[sheet], rows, options, needs))]
+    tables = [table for table in tables if needs in table.roles] or tables
     if len(tables) > 1:
         raise DataError(f"{path}: several sheets hold labels; choose one of {list(sheets)} with --sheet")
     if tables:
@@ -70,7 +72,7 @@ def _as_table(name: str, rows: list[Row], options: TableOptions, needs: str) -> 
         found = {role: _columns(role, header, getattr(options, f"{role}_column", None)) for role in _NAMES}
         if set(DEEPDRID_GRADES.values()) <= set(header) and "imageid" in header and not options.image_column:
             found["image"] = [header.index("imageid")]  # its published paths do not match its folders
-        elif not found["image"] or not found[needs]:
+        elif not found["image"] or not (found[needs] or (needs == "grade" and FINDING_COLUMNS & set(header))):
             continue
         if needs != "grade":
             found = {role: found[role] for role in ("image", "patient", "eye")}

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from retigrade.datasets.records import Dataset, LabelledPhoto, TableOptions
-from retigrade.datasets.values import GradeReader, split_named
+from retigrade.datasets.values import GradeReader, is_ungradable, split_named
 from retigrade.errors import DataError
 from retigrade.photos.find import TABLE_SUFFIXES, list_folder
 from retigrade.progress import first_few
@@ -29,7 +29,9 @@ def read_grade_folders(folder: Path, options: TableOptions) -> Dataset:
         except ValueError as error:
             raise DataError(f"{folder}: each subfolder must be named for a grade: {error}.{hint}") from None
         names.append(below_split[0])
-        dataset.photos.append(LabelledPhoto(photo, grade, split))
+        dataset.photos.append(
+            LabelledPhoto(photo, grade, split, findings={"gradable": False} if is_ungradable(below_split[0]) else {})
+        )
     if not dataset.photos:
         raise DataError(
             f"{folder}: expected photos in one subfolder per grade (0-4, or No_DR, Mild...), found none.{hint}"

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from retigrade.datasets.folders import read_grade_folders
 from retigrade.datasets.identity import identify
@@ -28,32 +29,62 @@ def load_data(data: Data, options: TableOptions | None = None) -> Dataset:
         if not path.exists():
             raise DataError(f"{path}: no such table or folder")
         part = (read_grade_folders if path.is_dir() else read_label_table)(path, options or TableOptions())
-        for photo in part.photos:
-            first = listed.setdefault(os.path.abspath(photo.path), photo)
-            if (first.grade, first.split) != (photo.grade, photo.split):
-                raise DataError(
-                    f"{path}: {photo.path} is listed twice, with grade {first.grade} and split {first.split}, "
-                    f"and with grade {photo.grade} and split {photo.split}"
-                )
+        for photo in _with_gradable(part.photos):
+            absolute = os.path.abspath(photo.path)
+            listed[absolute] = _merged(listed[absolute], photo, path) if absolute in listed else photo
         whole.missing += part.missing
         unlisted |= {os.path.abspath(photo): photo for photo in part.unlisted}
     whole.photos = [_identified(photo) for photo in listed.values()]
-    whole.unlisted = [photo for absolute, photo in unlisted.items() if absolute not in listed]
+    masks = {os.path.abspath(mask) for photo in whole.photos for mask in photo.masks}
+    whole.unlisted = [photo for absolute, photo in unlisted.items() if absolute not in listed and absolute not in masks]
     return whole
 
 
-def graded_photos(dataset: Dataset) -> list[LabelledPhoto]:
-    """The photos that can be learned from or scored; the log says what was left out."""
-    graded = [photo for photo in dataset.photos if photo.grade is not None]
+def graded_photos(dataset: Dataset, or_findings: bool = False) -> list[LabelledPhoto]:
+    """The photos that can be scored or, with `or_findings`, learned from; the log says what was left out."""
+    usable = [photo for photo in dataset.photos if photo.grade is not None or (or_findings and photo.findings)]
     missing = f"{counted(len(dataset.missing), 'listed photo')} not found: {first_few(dataset.missing)}"
-    if not graded:
+    if all(photo.grade is None for photo in usable):
         where = f"; {missing}. Photos must lie in or below their table's folder." if dataset.missing else ""
-        raise DataError(f"the data holds no photo with a grade{where}")
+        raise DataError(
+            f"the data holds no photo with a grade{where or '. If a table has grades, name them with --grade-column.'}"
+        )
     if dataset.missing:
         log.warning("Left out %s", missing)
-    if ungraded := len(dataset.photos) - len(graded):
+    if ungraded := len(dataset.photos) - len(usable):
         log.warning("Left out %s with no grade or marked ungradable", counted(ungraded, "photo"))
-    return graded
+    return usable
+
+
+def _with_gradable(photos: list[LabelledPhoto]) -> list[LabelledPhoto]:
+    """Where a data set marks only the ungradable photos, those with a grade are the gradable ones."""
+    if {photo.findings.get("gradable") for photo in photos} - {None} != {False}:
+        return photos
+    return [p if p.grade is None else replace(p, findings={**p.findings, "gradable": True}) for p in photos]
+
+
+def _merged(first: LabelledPhoto, second: LabelledPhoto, table: Path) -> LabelledPhoto:
+    """Two rows may each say something about one photo, but not different things."""
+
+    def stated(photo: LabelledPhoto) -> dict[str, Any]:
+        grade = "ungradable" if photo.findings.get("gradable") is False else photo.grade
+        fields = {"grade": grade, "split": photo.split, **photo.findings}
+        return {name: os.path.abspath(v) if isinstance(v, Path) else v for name, v in fields.items() if v is not None}
+
+    earlier = stated(first)
+    for name, value in stated(second).items():
+        if earlier.get(name, value) != value:
+            raise DataError(f"{table}: {second.path} is listed twice, with {name} {earlier[name]} and with {value}")
+    return LabelledPhoto(
+        first.path,
+        second.grade if first.grade is None else first.grade,
+        first.split or second.split,
+        first.group or second.group,
+        first.patient or second.patient,
+        first.eye or second.eye,
+        {**first.cells, **second.cells, **{name: cell for name, cell in first.cells.items() if cell}},
+        {**first.findings, **second.findings},
+    )
 
 
 def _identified(photo: LabelledPhoto) -> LabelledPhoto:

@@ -8,6 +8,8 @@ from typing import Literal
 from retigrade.grades import GRADE_COUNT, Eye
 
 Split = Literal["train", "val", "test"]
+#: Yes or no; a mask's file, or False where none was found; or a point, in shares of the photo's width and height.
+Finding = bool | Path | tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,22 @@ class LabelledPhoto:
     eye: Eye | None = None
     #: Its whole row, by column key.
     cells: Mapping[str, str] = field(default_factory=dict)
+    #: What else is known: `gradable`, `oedema`, `other_disease`, each of LESIONS and LANDMARKS, and `disc_mask`.
+    findings: Mapping[str, Finding] = field(default_factory=dict)
+
+    @property
+    def masks(self) -> list[Path]:
+        return [finding for finding in self.findings.values() if isinstance(finding, Path)]
+
+    @property
+    def source(self) -> str:
+        return self.cells.get("source", "")
 
 
 @dataclass
 class Dataset:
     photos: list[LabelledPhoto] = field(default_factory=list)
-    #: Rows whose photo was not found, each as "name (table, row)".
+    #: Rows whose photo or mask was not found, each as "name (table, row)".
     missing: list[str] = field(default_factory=list)
     #: Photos that no row names.
     unlisted: list[Path] = field(default_factory=list)

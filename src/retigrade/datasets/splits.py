@@ -13,7 +13,7 @@ _MOST_GUARDED_FIRST: tuple[Split, ...] = ("test", "val", "train")
 
 def patient_key(photo: LabelledPhoto) -> Hashable | None:
     """Patient 1 of one source is not patient 1 of another. A spreadsheet may have dropped zeros."""
-    return (photo.cells.get("source"), photo.patient.casefold().lstrip("0")) if photo.patient else None
+    return (photo.source, photo.patient.casefold().lstrip("0")) if photo.patient else None
 
 
 def related_groups(photos: Sequence[LabelledPhoto], fingerprints: Fingerprints) -> Indices:

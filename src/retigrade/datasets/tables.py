@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from retigrade.datasets.columns import DEEPDRID_GRADES, Table, open_table
+from retigrade.datasets.findings import FindingsReader
 from retigrade.datasets.identity import identity_from_name
 from retigrade.datasets.locate import PhotoIndex
 from retigrade.datasets.records import Dataset, LabelledPhoto, TableOptions
-from retigrade.datasets.values import GradeReader, as_number, is_blank, key, parse_eye, parse_split
+from retigrade.datasets.values import GradeReader, as_number, is_blank, parse_eye, parse_gradable, parse_split
 from retigrade.errors import DataError
 from retigrade.grades import Eye
 from retigrade.photos.find import list_folder
@@ -28,6 +29,16 @@ def read_label_table(path: Path, options: TableOptions) -> Dataset:
     dataset = Dataset()
     first_listed: dict[Path, tuple[int, int | None]] = {}
     written_grades = []
+    masks: set[Path] = set()
+
+    def find_mask(name: str) -> Path | None:
+        if mask := index.find(name):
+            masks.add(mask)
+        else:
+            dataset.missing.append(f"{name} ({table.name}, row {number})")
+        return mask
+
+    read_findings = FindingsReader((cells for _, cells, _ in _rows(table)), find_mask)
     for number, cells, row in _rows(table):
         with _errors_named(table, number):
             written = row["grade"] if "grade" in row else _deepdrid_grade(cells)
@@ -35,9 +46,12 @@ def read_label_table(path: Path, options: TableOptions) -> Dataset:
                 if not is_blank(written):
                     raise ValueError(f"expected a photo's name beside the grade {written!r}, found an empty cell")
                 continue
-            marked_ungradable = key(row.get("gradable", "")) in ("0", "00", "no", "n", "false")
-            is_ungradable = marked_ungradable or (is_ddr and as_number(written) == _DDR_UNGRADABLE)
-            grade = None if is_ungradable else read_grade(written)
+            gradable = parse_gradable(row.get("gradable", ""))
+            grade = (
+                None if gradable is False or (is_ddr and as_number(written) == _DDR_UNGRADABLE) else read_grade(written)
+            )
+            if grade is None and not is_blank(written):
+                gradable = False
             written_grades.append(written)
             split, (patient, eye) = parse_split(row.get("split", "")), _identity(row)
             photo = index.find(row["image"])
@@ -52,9 +66,10 @@ def read_label_table(path: Path, options: TableOptions) -> Dataset:
                 )
             # Group numbers start afresh in every data set.
             group = None if is_blank(row.get("group", "")) else f"{os.path.abspath(path.parent)}:{row['group']}"
-            dataset.photos.append(LabelledPhoto(photo, grade, split, group, patient, eye, cells))
+            findings = read_findings(cells) | ({} if gradable is None else {"gradable": gradable})
+            dataset.photos.append(LabelledPhoto(photo, grade, split, group, patient, eye, cells, findings))
     read_grade.check_scale(written_grades, table.name)
-    dataset.unlisted = [photo for photo in on_disk if photo not in first_listed]
+    dataset.unlisted = [photo for photo in on_disk if photo not in first_listed and photo not in masks]
     return dataset
 
 
@@ -107,7 +122,7 @@ def _identity(row: dict[str, str]) -> tuple[str | None, Eye | None]:
 
 def _deepdrid_grade(cells: dict[str, str]) -> str:
     """The one grade in the row: the published tables put a few in the other eye's column."""
-    filled = {eye: cells[column] for eye, column in DEEPDRID_GRADES.items() if not is_blank(cells[column])}
+    filled = {eye: cells[column] for eye, column in DEEPDRID_GRADES.items() if not is_blank(cells.get(column, ""))}
     if len(filled) < 2:
         return next(iter(filled.values()), "")
     _, eye = identity_from_name(Path(cells["imageid"]))

@@ -33,6 +33,10 @@ _SPLITS: dict[str, Split] = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_ANSWERS = {
+    **dict.fromkeys(("yes", "y", "true", "present"), True),
+    **dict.fromkeys(("no", "n", "false", "absent", "none"), False),
+}
 # A real data set of this size on the ICDR scale has healthy eyes, and more than two grades.
 _ENOUGH_TO_SHOW_THE_SCALE = 30
 
@@ -67,7 +71,7 @@ class GradeReader:
             return _icdr(text)
         if _value_key(text) in self._mapping:
             return self._mapping[_value_key(text)]
-        if is_blank(text) or key(text) in _UNGRADABLE:
+        if is_blank(text) or is_ungradable(text):
             return None
         raise ValueError(f"expected one of the values in --grade-map ({', '.join(self._mapping)}), found {text!r}")
 
@@ -93,7 +97,7 @@ def _icdr(text: str) -> int | None:
     number = as_number(text)
     if number is not None and number < GRADE_COUNT:
         return number
-    if is_blank(text) or key(text) in _UNGRADABLE:
+    if is_blank(text) or is_ungradable(text):
         return None
     for grade, name in enumerate(_GRADE_NAMES):
         if name.fullmatch(key(text)):
@@ -102,6 +106,24 @@ def _icdr(text: str) -> int | None:
         f"expected an ICDR grade (0-4, or a name such as 'Moderate NPDR'), found {text!r}. "
         "For another scale, say what each value means, as in --grade-map 1=0,2=1,3=2,4=3,5=4"
     )
+
+
+def is_ungradable(text: str) -> bool:
+    return key(text) in _UNGRADABLE
+
+
+def parse_yes_or_no(text: str, column: str) -> bool | None:
+    if as_number(text) in (0, 1):
+        return as_number(text) == 1
+    if is_blank(text) or key(text) in _ANSWERS:
+        return _ANSWERS.get(key(text))
+    raise ValueError(f"expected {column} to be 1, 0, yes, no or blank, found {text!r}")
+
+
+def parse_gradable(text: str) -> bool | None:
+    if is_ungradable(text) or key(text) in ("gradable", "gradeable"):
+        return not is_ungradable(text)
+    return parse_yes_or_no(text, "gradable")
 
 
 def parse_eye(text: str) -> Eye | None:

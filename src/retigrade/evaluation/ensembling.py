@@ -20,7 +20,7 @@ from retigrade.files import Location
 from retigrade.grading.decide import Floats, combine
 from retigrade.grading.grader import Grader
 from retigrade.models.folder import Model, check_free, checksum, load_model, member_files, save_model
-from retigrade.models.manifest import MOST_MEMBERS, Calibration, Combination, Ensemble, Manifest
+from retigrade.models.manifest import FORMAT, MOST_MEMBERS, Calibration, Combination, Ensemble, Manifest
 from retigrade.models.record import Record, load_record, save_record
 
 _FEWEST_PHOTOS = 10
@@ -125,7 +125,7 @@ def _manifest(members: Mapping[str, Model], joined: Ensemble) -> Manifest:
     manifests = [member.manifest for member in members.values()]
     rules = {manifest.grade_rule for manifest in manifests}
     return Manifest(
-        format=2,
+        format=FORMAT,
         preparation=manifests[0].preparation,
         size=max(manifest.size for manifest in manifests),
         grade_rule=rules.pop() if len(rules) == 1 else "median",

@@ -148,6 +148,12 @@ def area_under_roc(ranks: NDArray[np.intp], positive: Flags, counts: Floats) -> 
     return float(_ratio(wins, positives.sum() * negatives.sum()))
 
 
+def average_precision(ranks: NDArray[np.intp], positive: Flags, counts: Floats) -> float:
+    """The area under the precision-recall curve, in steps."""
+    positives, everything = (np.bincount(ranks, weights)[::-1] for weights in (counts * positive, counts))
+    return float(_ratio(np.nansum(positives * _ratio(positives.cumsum(), everything.cumsum())), positives.sum()))
+
+
 def reliability(outcomes: Outcomes, counts: Floats) -> list[NDArray[Any]]:
     """For each tenth of confidence: the photos in it, their summed confidence, and how many were right."""
     bins = np.minimum(outcomes.confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(np.intp)

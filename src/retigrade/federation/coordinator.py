@@ -28,7 +28,7 @@ from retigrade.training.history import save_history
 from retigrade.training.networks.network import Network, load_weights
 from retigrade.training.publishing.publish import with_lineage
 from retigrade.training.recipes.plan import load_recipe
-from retigrade.training.recipes.recipe import AFTER_TRAINING, SOURCES, Recipe
+from retigrade.training.recipes.recipe import PARENTS, Recipe
 from retigrade.training.run import Trained, only_run
 from retigrade.training.stage import claim
 
@@ -61,8 +61,10 @@ def federated_recipe(
 ) -> tuple[Recipe, Model | None]:
     start = load_model(from_model) if from_model is not None else None
     chosen = load_recipe(recipe or "fedddr", settings, start)
-    recipe_for_sites(chosen.model_dump())
-    return chosen, start
+    recipe_for_sites(chosen.settings())
+    # The sites' labels are unknown here, so the shared network has only the heads that it starts with.
+    heads = start.manifest.outputs if start else {"grade"}
+    return chosen.changed(tasks={name: weight * (name in heads) for name, weight in chosen.tasks.items()}), start
 
 
 class Coordinator:
@@ -80,13 +82,15 @@ class Coordinator:
         self._recipe, self._lineage = with_lineage(recipe, {"start": start} if start else {})
         self._roster = Roster(kit.card.sites, watch)
         checkpoint = self._run_folder / "checkpoint.npz"
-        identity = recipe.model_dump(exclude=AFTER_TRAINING | _PATIENCE_WITH_SITES) | {"data": data_digest}
+        identity = recipe.settings("publishing", *_PATIENCE_WITH_SITES) | {"data": data_digest}
         claim(checkpoint, identity | self._lineage, overwrite)
-        torch.manual_seed(recipe.seed)
-        network = Network(recipe, pretrained=recipe.pretrained and not start and not checkpoint.exists())
+        torch.manual_seed(recipe.optimizer.seed)
+        network = Network.of(
+            recipe, recipe.wanted_tasks, recipe.network.pretrained and not start and not checkpoint.exists()
+        )
         if start:
             load_weights(network, start.files[WEIGHTS_FILE], start.folder)
-        adam = ServerAdam(recipe.server_learning_rate, [name for name, _ in network.named_parameters()])
+        adam = ServerAdam(recipe.federation.server_learning_rate, [name for name, _ in network.named_parameters()])
         self._ledger = Ledger(checkpoint, weights_of(network), adam)
         if checkpoint.exists():
             self._ledger.load()
@@ -97,7 +101,7 @@ class Coordinator:
         with listening(self._kit, address, self._roster.reply_to) as link:
             self._roster.is_connected = link.is_connected
             log.info("Listening on %s:%d for %s", address, self._kit.card.port, first_few(sites, 10))
-            self._roster.gather(0 if history.final else self._quorum_of(len(sites)), self._recipe.start_wait)
+            self._roster.gather(0 if history.final else self._quorum_of(len(sites)), self._recipe.federation.start_wait)
             while not self._is_over():
                 self._round(len(history.rounds) + 1)
             finish, weights = self._calibrate()
@@ -105,27 +109,27 @@ class Coordinator:
             save_shared_model(self._folder, self._ledger.best, finish, record)
             log.info("Report: %s", write_report(self._run_folder, history, sites, load_model(self._folder)))
             job = Job("Handing out the model", finish, weights, lambda *_: None)
-            self._roster.collect(job, sites, len(sites), 0, self._recipe.round_timeout)
+            self._roster.collect(job, sites, len(sites), 0, self._recipe.federation.round_timeout)
         if missed := [site for site in sites if site not in job.answers]:
             log.warning("Away at the end, so send them a copy of %s: %s", self._folder, ", ".join(missed))
 
     def _is_over(self) -> bool:
         history = self._ledger.history
-        has_converged = 0 < self._recipe.patience <= len(history.rounds) - history.best_round
-        return has_converged or len(history.rounds) >= self._recipe.rounds
+        has_converged = 0 < self._recipe.optimizer.patience <= len(history.rounds) - history.best_round
+        return has_converged or len(history.rounds) >= self._recipe.federation.rounds
 
     def _round(self, number: int) -> None:
         recipe, ledger, history, started = self._recipe, self._ledger, self._ledger.history, time.monotonic()
-        title = f"Round {number} of {recipe.rounds}"
+        title = f"Round {number} of {recipe.federation.rounds}"
         fields, weights = self._work(ledger.shared)
         job = Job(title, Train(**fields, round=number), weights, self._fault_in_update)
-        sites = np.random.default_rng([recipe.seed, number]).permutation(self._kit.card.sites).tolist()
-        wanted = max(1, round(recipe.participation * len(sites)))
-        self._roster.collect(job, sites, wanted, self._quorum_of(wanted), recipe.round_timeout)
+        sites = np.random.default_rng([recipe.optimizer.seed, number]).permutation(self._kit.card.sites).tolist()
+        wanted = max(1, round(recipe.federation.participation * len(sites)))
+        self._roster.collect(job, sites, wanted, self._quorum_of(wanted), recipe.federation.round_timeout)
         updates = {site: answer for site, (answer, _) in sorted(job.answers.items()) if isinstance(answer, Update)}
         photos = [sum(update.photos_by_grade) for update in updates.values()]
         mean = average([unpack(job.answers[site][1]) for site in updates], photos)
-        ledger.shared = ledger.adam.step(ledger.shared, mean) if recipe.server_optimizer == "adam" else mean
+        ledger.shared = ledger.adam.step(ledger.shared, mean) if recipe.federation.server_optimizer == "adam" else mean
         sums, unscored = self._score(f"{title}, scoring", ledger.shared)
         if not history.best_round or is_better(sums, history.rounds[history.best_round - 1].sums):
             history.best_round, ledger.best = number, ledger.shared
@@ -151,7 +155,7 @@ class Coordinator:
 
         (fields, weights), sites = self._work(shared), self._kit.card.sites
         job = Job(title, Score(**fields, temperature=temperature), weights, fault)
-        self._roster.collect(job, sites, len(sites), self._quorum_of(len(sites)), self._recipe.round_timeout)
+        self._roster.collect(job, sites, len(sites), self._quorum_of(len(sites)), self._recipe.federation.round_timeout)
         answers = sorted(job.answers.items())
         return {
             site: found.sums for site, (found, _) in answers if isinstance(found, Scores) and found.sums
@@ -165,7 +169,9 @@ class Coordinator:
             ledger.save()
         total = Sums.total(history.final.values())
         figures = total.figures()
-        threshold = total.referral_threshold(recipe.referral_sensitivity, recipe.highest_referral_threshold)
+        threshold = total.referral_threshold(
+            recipe.publishing.referral_sensitivity, recipe.publishing.highest_referral_threshold
+        )
         by_site = {site: update.photos_by_grade for done in history.rounds for site, update in done.updates.items()}
         taught = np.sum(list(by_site.values()), axis=0).tolist()
         training = {
@@ -184,8 +190,8 @@ class Coordinator:
         ), weights
 
     def _work(self, weights: Weights) -> tuple[dict[str, Any], bytes]:
-        packed, recipe = pack(weights), self._recipe.model_dump(exclude=SOURCES)
+        packed, recipe = pack(weights), self._recipe.settings(*PARENTS)
         return {"job": new_job_name(), "recipe": recipe, "weights": checksum(packed)}, packed
 
     def _quorum_of(self, sites: int) -> int:
-        return max(1, math.ceil(self._recipe.quorum * sites - 1e-9))
+        return max(1, math.ceil(self._recipe.federation.quorum * sites - 1e-9))

@@ -50,7 +50,7 @@ class Division:
 
     def share_out(self, given: Holdings, whole: TrainingData, recipe: Recipe) -> Holdings:
         """`whole` is the given photos in order, split. Test photos go to nobody; the coordinator's come last."""
-        random, groups = np.random.default_rng(recipe.seed), related_groups(whole.photos, whole.fingerprints)
+        random, groups = np.random.default_rng(recipe.optimizer.seed), related_groups(whole.photos, whole.fingerprints)
         homes = np.repeat(np.arange(len(given)), [len(photos) for photos in given.values()])
         names, shares = list(given), None
         if len(given) == 1:
@@ -59,8 +59,8 @@ class Division:
                 site_shares(self.partition or "even", self._count, self.alpha, random),
             )
         training = whole.part("train")
-        if recipe.server_share:
-            both = np.array([[1 - recipe.server_share, recipe.server_share]] * GRADE_COUNT)
+        if recipe.federation.server_share:
+            both = np.array([[1 - recipe.federation.server_share, recipe.federation.server_share]] * GRADE_COUNT)
             is_kept = deal(whole.grades[training], groups[training], both, random) == 1
             homes[training[is_kept]], training = len(names), training[~is_kept]
         if shares is not None:

@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,22 +18,24 @@ from retigrade.federation.shared_model import network_with, recipe_for_sites, we
 from retigrade.federation.sums import Sums
 from retigrade.models.record import Record
 from retigrade.training.data.corpus import TrainingData, load_training_data
+from retigrade.training.data.labels import Labels
 from retigrade.training.hardware import place, start_accelerator
 from retigrade.training.loop import Loop, predict
-from retigrade.training.objectives import Grading
+from retigrade.training.objectives import Supervised, Teacher
 from retigrade.training.recipes.recipe import Recipe
+from retigrade.training.validation import joined
 
 
 @dataclass(frozen=True)
-class Proximal(Grading):
+class Proximal(Supervised):
     """FedProx: the distance from the round's shared weights is part of the loss."""
 
     anchors: tuple[Tensor, ...] = ()
 
-    def losses(self, network: nn.Module, photos: Tensor, grades: Tensor, progress: float) -> Tensor:
+    def losses(self, network: nn.Module, photos: Tensor, labels: Labels, progress: float) -> Tensor:
         pairs = zip(network.parameters(), self.anchors, strict=True)
         distance = torch.stack([(weight - anchor).square().sum() for weight, anchor in pairs]).sum()
-        return super().losses(network, photos, grades, progress) + self.recipe.proximal / 2 * distance
+        return super().losses(network, photos, labels, progress) + self.recipe.federation.proximal / 2 * distance
 
 
 class Local:
@@ -44,7 +47,7 @@ class Local:
         self.accelerator = start_accelerator()
 
     def data(self, recipe: Recipe) -> TrainingData:
-        key = (recipe.size, recipe.validation_share, recipe.test_share, recipe.seed)
+        key = (recipe.network.size, recipe.data.validation_share, recipe.data.test_share, recipe.optimizer.seed)
         if key not in self._prepared:
             self._prepared = {key: load_training_data(self._photos, recipe, self._cache, Record())}
         return self._prepared[key]
@@ -54,14 +57,15 @@ class Local:
         recipe = recipe_for_sites(order.recipe)
         data, network = self.data(recipe), network_with(shared, recipe)
         # The rate's schedule spans all rounds, and each site draws its own batches and augmentations.
-        seed = recipe.seed + zlib.crc32(self._name.encode())
-        recipe = recipe.model_copy(update={"epochs": recipe.rounds * recipe.local_epochs, "seed": seed})
-        objective = Grading(recipe)
-        if recipe.proximal:
+        seed = recipe.optimizer.seed + zlib.crc32(self._name.encode())
+        recipe = recipe.changed(epochs=recipe.federation.rounds * recipe.federation.local_epochs, seed=seed)
+        origin = place(Teacher([deepcopy(network)]), self.accelerator.device) if network.heads else None
+        objective = Supervised(recipe, network.tasks, origin=origin)
+        if recipe.federation.proximal:
             anchors = tuple(weight.detach().to(self.accelerator.device, copy=True) for weight in network.parameters())
-            objective = Proximal(recipe, anchors=anchors)
+            objective = Proximal(recipe, network.tasks, origin=origin, anchors=anchors)
         loop = Loop(network, objective, data, recipe, self.accelerator)
-        steps, total = recipe.local_epochs * loop.steps_per_epoch, 0.0
+        steps, total = recipe.federation.local_epochs * loop.steps_per_epoch, 0.0
         try:
             for done, loss in enumerate(loop.run(range((order.round - 1) * steps, order.round * steps)), 1):
                 total += loss
@@ -77,9 +81,10 @@ class Local:
         data, network = self.data(recipe), place(network_with(shared, recipe), self.accelerator.device)
         validation = data.part("val")
         with self.accelerator.autocast():
-            logits = torch.cat(predict(network, data, validation)).numpy()
+            logits = joined(predict(network, Supervised(recipe), data, validation, recipe))["grade"].numpy()
         if not np.isfinite(logits).all():
             return Scores(job=order.job, sums=None)
         return Scores(
-            job=order.job, sums=Sums.of(logits, data.grades[validation], recipe.grade_rule, order.temperature)
+            job=order.job,
+            sums=Sums.of(logits, data.grades[validation], recipe.publishing.grade_rule, order.temperature),
         )

@@ -17,14 +17,19 @@ from retigrade.photos.read import open_picture
 from retigrade.training.networks.network import Network
 from retigrade.training.publishing.publish import describe, model_files
 from retigrade.training.recipes.plan import checked
-from retigrade.training.recipes.recipe import SOURCES, Recipe
+from retigrade.training.recipes.recipe import PARENTS, Recipe, without_sections
 
 
 def recipe_for_sites(values: dict[str, Any]) -> Recipe:
     """Refuse all that would make a site open a file or fetch an address, or that needs all photos in one place."""
-    recipe = checked(Recipe, dict.fromkeys(SOURCES, "") | values | {"pretrained": False}, "of the federation")
-    if any(getattr(recipe, key) for key in SOURCES) or recipe.objective != "grades" or recipe.gate != "built-in":
+    recipe = checked(
+        Recipe, dict.fromkeys(PARENTS, "") | without_sections(values) | {"pretrained": False}, "of the federation"
+    )
+    has_parents = any(map(recipe.learning.parents, PARENTS))
+    if has_parents or recipe.learning.objective != "grades" or recipe.publishing.gate != "built-in":
         raise RetigradeError("a federation's recipe cannot have a teacher, pre-training or a learned gate")
+    if recipe.publishing.referral_specificity or recipe.publishing.threshold_source:
+        raise RetigradeError("a federation chooses its threshold by referral_sensitivity, on every site's photos")
     return recipe
 
 
@@ -33,7 +38,7 @@ def weights_of(network: Network) -> Weights:
 
 
 def network_with(weights: Weights, recipe: Recipe) -> Network:
-    network = Network(recipe, pretrained=False)
+    network = Network.of(recipe, recipe.wanted_tasks)
     if fault := fault_in(weights, weights_of(network)):
         raise RetigradeError(f"the shared model does not fit its recipe: {fault}")
     network.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
@@ -43,9 +48,10 @@ def network_with(weights: Weights, recipe: Recipe) -> Network:
 def save_shared_model(folder: Path, weights: Weights, finish: Finish, record: Record) -> None:
     recipe = recipe_for_sites(finish.recipe)
     # The coordinator has no photos, so the export is checked on a public one.
-    sample = prepare(open_picture(skimage.data.retina()), recipe.size)
+    sample = prepare(open_picture(skimage.data.retina()), recipe.network.size)
     assert sample is not None
-    files, gate = model_files(network_with(weights, recipe), recipe, sample.pixels[None])
-    manifest = describe(files, gate, recipe, finish.calibration, finish.training, finish.failure)
+    network = network_with(weights, recipe)
+    files, gate = model_files(network, recipe, sample.pixels[None])
+    manifest = describe(network, files, gate, recipe, finish.calibration, finish.training, finish.failure)
     save_record(folder, manifest.weights_checksum, record)
     save_model(folder, manifest, files)

@@ -59,7 +59,7 @@ def simulate(
         homes = {name: [photo.path.name for photo in held] for name, held in holdings.items()}
         own = holdings.pop(COORDINATOR_FOLDER)
         _show(holdings, run_folder)
-        if chosen.server_share:
+        if chosen.federation.server_share:
             start = _starting_model(own, chosen, start, run_folder, overwrite)
         digest = checksum(json.dumps([whole.digest(), homes]).encode())
         _run(folder, chosen, start, holdings, whole.record, digest, overwrite)

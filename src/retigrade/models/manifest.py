@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any, Final, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from retigrade.grades import GRADE_LABELS, GradeRule
+from retigrade.models.tasks import TASKS, Task
 
-#: The latest that this release opens. A single network is format 1, and an ensemble 2.
-FORMAT: Final = 2
+#: What this release writes, and the latest that it opens.
+FORMAT: Final = 3
 MANIFEST_FILE = "manifest.json"
 NETWORK_FILE: Final = "network.onnx"
 WEIGHTS_FILE = "weights.safetensors"
@@ -24,6 +25,23 @@ Threshold = Annotated[float, Field(ge=0, le=1)]
 
 class _Part(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Architecture(_Part):
+    """All that a network's weights depend on, besides its outputs. The defaults are those of formats 1 and 2."""
+
+    # A plain timm name: with a prefix such as "hf-hub:", timm would fetch or open whatever it names.
+    backbone: str = Field(pattern=r"^\w+(\.[\w-]+)?$")
+    transformer: Literal["none", "vit", "deit", "cait", "beit"] = "none"
+    depth: int = Field(12, ge=1, le=64)
+    width: int = Field(384, ge=8, le=2048)
+    heads: int = Field(6, ge=1)
+    patch: int = Field(16, ge=4)
+    size: Size
+    clahe: bool = False
+    normalise: Literal["backbone", "local", "photo"] = "local"
+    linear_head: bool = False
+    decoder_width: int = Field(32, ge=8, le=512)
 
 
 class Gate(_Part):
@@ -50,10 +68,14 @@ class Ensemble(_Part):
 
 
 class Manifest(_Part):
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     preparation: Literal["field-square-1"]
     size: Size
     grades: tuple[str, str, str, str, str] = GRADE_LABELS
+    #: An ensemble has none; its members do.
+    architecture: Architecture | None = None
+    #: By the task's name.
+    outputs: dict[str, Task] = {"grade": TASKS["grade"]}
     grade_rule: GradeRule
     calibration: Calibration
     gate: Gate
@@ -69,6 +91,15 @@ class Manifest(_Part):
     #: SHA-256 of every other file.
     checksums: dict[str, str]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_architecture(cls, written: Any) -> Any:
+        """Formats 1 and 2 hold it among the recipe's values."""
+        if not isinstance(written, dict) or written.get("ensemble") or not isinstance(written.get("recipe"), dict):
+            return written
+        stated = {name: value for name, value in written["recipe"].items() if name in Architecture.model_fields}
+        return written | {"architecture": written.get("architecture") or stated}
+
     @property
     def weights(self) -> list[float]:
         """Each network's share of the probabilities."""
@@ -81,4 +112,9 @@ class Manifest(_Part):
         return "+".join(value for name, value in self.checksums.items() if name.endswith(WEIGHTS_FILE))
 
     def as_json(self) -> str:
-        return self.model_dump_json(indent=2, exclude=None if self.ensemble else {"ensemble"}) + "\n"
+        return (
+            self.model_copy(update={"format": FORMAT}).model_dump_json(
+                indent=2, exclude={"architecture" if self.ensemble else "ensemble"}
+            )
+            + "\n"
+        )

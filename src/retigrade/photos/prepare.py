@@ -32,6 +32,12 @@ class Prepared:
         """Width over height, which undoes the stretch to a square."""
         return round(self.field_size[0] / self.field_size[1], 3)
 
+    @property
+    def photo_aspect(self) -> float:
+        """The whole photo's width over its height."""
+        left, top, right, bottom = self.box
+        return self.aspect * (bottom - top) / (right - left)
+
 
 def prepare(picture: Picture, size: int) -> Prepared | None:
     """Return None where the picture has no field of view."""

@@ -15,6 +15,7 @@ from retigrade.evaluation.metrics import Figures
 from retigrade.files import written_whole
 from retigrade.progress import track
 from retigrade.training.loop import Loop, predict
+from retigrade.training.validation import joined
 
 _SECONDS_BETWEEN_CHECKPOINTS = 120
 
@@ -37,7 +38,9 @@ class State:
 class Fit:
     def __init__(self, loop: Loop, checkpoint: Path) -> None:
         self._loop, self._checkpoint = loop, checkpoint
-        self._average = ModelEmaV3(loop.network, decay=loop.recipe.weight_average, use_warmup=True, warmup_power=1)
+        self._average = ModelEmaV3(
+            loop.network, decay=loop.recipe.optimizer.weight_average, use_warmup=True, warmup_power=1
+        )
         self._parts = {"network": loop.network, "average": self._average, "optimizer": loop.optimizer}
         if checkpoint.exists():
             saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
@@ -68,13 +71,16 @@ class Fit:
             if self._should_stop():
                 break
             last_step = time.monotonic()
-        if loop.recipe.weight_average and not state.diverged and state.best_epoch < len(state.history):
+        if loop.recipe.optimizer.weight_average and not state.diverged and state.best_epoch < len(state.history):
             self._try_mean_of_best_and_last()
         loop.release()
         loop.network.load_state_dict(state.best_weights)
 
     def _should_stop(self) -> bool:
-        return self.state.diverged or 0 < self._loop.recipe.patience <= len(self.state.history) - self.state.best_epoch
+        return (
+            self.state.diverged
+            or 0 < self._loop.recipe.optimizer.patience <= len(self.state.history) - self.state.best_epoch
+        )
 
     def _end_epoch(self) -> None:
         state, figures = self.state, self._validate()
@@ -94,14 +100,14 @@ class Fit:
 
     def _validate(self) -> Figures | None:
         """None where the outputs are not numbers."""
-        accelerator, data = self._loop.accelerator, self._loop.data
+        loop, accelerator, data = self._loop, self._loop.accelerator, self._loop.data
         validation = data.part("val")
         share = np.array_split(validation, accelerator.num_processes)[accelerator.process_index]
         with accelerator.autocast():
-            outputs = torch.cat(gather_object(predict(self._average.module, data, share)))
-        if not outputs.isfinite().all():
+            observed = joined(gather_object(predict(self._average.module, loop.objective, data, share, loop.recipe)))
+        if not all(values.isfinite().all() for values in observed.values()):
             return None
-        return self._loop.objective.figures(outputs, torch.from_numpy(data.grades[validation]))
+        return loop.objective.figures(observed, data)
 
     def _try_mean_of_best_and_last(self) -> None:
         """Halfway between an early best and an overfitted end often lies a model better than both."""

@@ -9,7 +9,7 @@ from accelerate import Accelerator, InitProcessGroupKwargs
 from torch import nn
 
 from retigrade.parallel import usable_cores
-from retigrade.training.networks.depthwise import speed_up_depthwise
+from retigrade.training.networks.cpu_layers import speed_up_layers
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
@@ -33,7 +33,7 @@ def start_accelerator() -> Accelerator:
 def place(network: nn.Module, device: torch.device) -> nn.Module:
     """Move a network to the device, in the form that runs fastest there."""
     if device.type == "cpu":
-        speed_up_depthwise(network)
+        speed_up_layers(network)
         unfuse_attention(network)
     placed: nn.Module = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     return placed

@@ -16,6 +16,8 @@ def show_epoch(state: State, epochs: int, run_folder: Path) -> None:
     shown = ", ".join(f"{n} {last[f'val_{n}']:.3f}" for n in ("loss", "accuracy", "kappa") if f"val_{n}" in last)
     best = " (best so far)" if state.best_epoch == last["epoch"] else ""
     log.info("Epoch %d of %d: loss %.3f; validation %s%s", last["epoch"], epochs, last["train_loss"], shown, best)
+    if aucs := [f"{name.partition('.')[2]} {value:.3f}" for name, value in last.items() if name.startswith("val_auc.")]:
+        log.info("Referral AUC: %s", ", ".join(aucs))
     save_history(state.history, state.best_epoch, run_folder)
 
 

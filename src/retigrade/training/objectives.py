@@ -1,88 +1,113 @@
-"""What the loop minimises and how it scores an epoch: for grades, and for pre-training."""
+"""What the loop minimises and how it scores an epoch: from labels, and in pre-training."""
 
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from retigrade.evaluation.metrics import Figures, Outcomes, headline, ranked_probability_score
-from retigrade.grading.decide import Floats, choose_grade, softmax
+from retigrade.evaluation.metrics import Figures
 from retigrade.models.folder import Model
-from retigrade.training.losses import grading_loss
-from retigrade.training.networks.network import saved_network
+from retigrade.training.data.corpus import TrainingData
+from retigrade.training.data.labels import Labels
+from retigrade.training.losses import task_loss
+from retigrade.training.networks.heads import Outputs
+from retigrade.training.networks.network import Network, saved_network
 from retigrade.training.recipes.recipe import Recipe
+from retigrade.training.validation import Observed, observe, validation_figures
 
 
 class Objective(Protocol):
-    def losses(self, network: nn.Module, photos: Tensor, grades: Tensor, progress: float) -> Tensor:
+    @property
+    def tasks(self) -> Collection[str]: ...
+
+    def losses(self, network: nn.Module, photos: Tensor, labels: Labels, progress: float) -> Tensor:
         """One for each photo. `progress` runs from 0 to 1."""
 
-    def figures(self, outputs: Tensor, grades: Tensor) -> Figures:
-        """From the network's outputs on the validation photos: a `loss`, and a `score` that is best when lowest."""
+    def observe(self, network: nn.Module, photos: Tensor, labels: Labels) -> Observed:
+        """What `figures` needs of a batch of validation photos."""
+
+    def figures(self, observed: Observed, data: TrainingData) -> Figures:
+        """A `loss`, and a `score` that is best when lowest."""
 
 
 class Teacher(nn.Module):
-    """Any saved model's probabilities, for the very photos that the student sees."""
+    """Networks' probabilities for each task, for the very photos that the student sees."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(
+        self, networks: Sequence[Network], temperatures: Sequence[float] = (1,), weights: Sequence[float] = (1,)
+    ) -> None:
         super().__init__()
-        self._manifests = [member.manifest for member in model.networks]
-        self._weights = model.manifest.weights
-        self.networks = nn.ModuleList(saved_network(member) for member in model.networks)
+        self._sizes = [network.architecture.size for network in networks]
+        self.networks, self._temperatures, self._weights = nn.ModuleList(networks), temperatures, weights
         self.eval()
 
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        temperatures = [member.manifest.calibration.temperature for member in model.networks]
+        return cls([saved_network(member) for member in model.networks], temperatures, model.manifest.weights)
+
     @torch.no_grad()
-    def forward(self, photos: Tensor) -> Tensor:
-        chances = [
-            (network(functional.interpolate(photos, manifest.size, mode="bilinear")).float())
-            .div(manifest.calibration.temperature)
-            .softmax(1)
-            for network, manifest in zip(self.networks, self._manifests, strict=True)
-        ]
-        return torch.stack([weight * part for weight, part in zip(self._weights, chances, strict=True)]).sum(0)
+    def forward(self, photos: Tensor) -> Outputs:
+        taught: Outputs = {}
+        members = zip(self.networks, self._sizes, self._temperatures, self._weights, strict=True)
+        for network, size, temperature, weight in members:
+            seen = photos if size == photos.shape[-1] else functional.interpolate(photos, size, mode="bilinear")
+            outputs = network(seen)
+            grade = weight * (outputs.pop("grade").float() / temperature).softmax(1) + taught.get("grade", 0)
+            # Any other task is taught by the first member that has it.
+            taught = {name: logits.float().sigmoid() for name, logits in outputs.items()} | taught | {"grade": grade}
+        return taught
 
 
 @dataclass(frozen=True)
-class Grading:
+class Supervised:
     recipe: Recipe
-    teacher: nn.Module | None = None
+    tasks: Collection[str] = ("grade",)
+    teacher: Callable[[Tensor], Outputs] | None = None
+    #: The network that training started from. It teaches all but the grade, so that unlabelled heads keep working.
+    origin: Callable[[Tensor], Outputs] | None = None
 
-    def losses(self, network: nn.Module, photos: Tensor, grades: Tensor, progress: float) -> Tensor:
-        if self.teacher is None:
-            return grading_loss(network(photos).float(), grades, self.recipe)
-        taught = self.teacher(photos)
-        if self.recipe.transformer == "deit":  # its distillation token learns the teacher's decision
-            logits, imitation = network(photos)
-            taught = taught.argmax(1)
-        else:
-            logits = imitation = network(photos)
-        from_teacher = functional.cross_entropy(imitation.float(), taught, reduction="none")
-        return torch.lerp(grading_loss(logits.float(), grades, self.recipe), from_teacher, self.recipe.teacher_weight)
+    def losses(self, network: nn.Module, photos: Tensor, labels: Labels, progress: float) -> Tensor:
+        taught = {name: value for name, value in self.origin(photos).items() if name != "grade"} if self.origin else {}
+        taught |= self.teacher(photos) if self.teacher else {}
+        outputs = {name: logits.float() for name, logits in network(photos).items()}
+        with torch.autocast(photos.device.type, enabled=False):
+            return torch.stack([self.recipe.tasks[n] * self._loss(n, outputs, labels, taught) for n in self.tasks]).sum(
+                0
+            )
 
-    def figures(self, outputs: Tensor, grades: Tensor) -> Figures:
-        return {
-            "loss": float(grading_loss(outputs, grades, self.recipe).mean()),
-            "score": float(ranked_probability_score(softmax(outputs.numpy()), grades.numpy())),
-            **headline(validation_outcomes(outputs.numpy(), grades.numpy(), self.recipe)),
-        }
+    def _loss(self, name: str, outputs: Outputs, labels: Labels, taught: Outputs) -> Tensor:
+        logits, lesson, learning = outputs[name], taught.get(name), self.recipe.learning
+        if lesson is not None and lesson.shape != logits.shape:
+            lesson = functional.interpolate(lesson, logits.shape[-2:], mode="bilinear")
+        losses = task_loss(name, logits, labels, learning, lesson)
+        if name != "grade" or lesson is None:
+            return losses
+        if "distilled" in outputs:  # DeiT's distillation token learns the teacher's decision
+            logits, lesson = outputs["distilled"], lesson.argmax(1)
+        return torch.lerp(losses, functional.cross_entropy(logits, lesson, reduction="none"), learning.teacher_weight)
+
+    def observe(self, network: nn.Module, photos: Tensor, labels: Labels) -> Observed:
+        return observe({name: logits.float().cpu() for name, logits in network(photos).items()}, labels)
+
+    def figures(self, observed: Observed, data: TrainingData) -> Figures:
+        return validation_figures(observed, data, self.recipe)
 
 
 class Pretraining:
     """For networks that return their own losses."""
 
-    def losses(self, network: nn.Module, photos: Tensor, grades: Tensor, progress: float) -> Tensor:
+    tasks = ()
+
+    def losses(self, network: nn.Module, photos: Tensor, labels: Labels, progress: float) -> Tensor:
         losses: Tensor = network(photos, progress)
         return losses
 
-    def figures(self, outputs: Tensor, grades: Tensor) -> Figures:
-        return dict.fromkeys(("loss", "score"), float(outputs.mean()))
+    def observe(self, network: nn.Module, photos: Tensor, labels: Labels) -> Observed:
+        return {"losses": network(photos).float().cpu()}
 
-
-def validation_outcomes(logits: Floats, truth: NDArray[np.int64], recipe: Recipe) -> Outcomes:
-    probabilities = softmax(logits)
-    grades = choose_grade(probabilities, recipe.grade_rule)
-    return Outcomes.all_graded(truth, grades, probabilities)
+    def figures(self, observed: Observed, data: TrainingData) -> Figures:
+        return dict.fromkeys(("loss", "score"), float(observed["losses"].mean()))

@@ -1,7 +1,7 @@
 """Train one stage of a plan, or find that it is done."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,12 +24,12 @@ from retigrade.training.history import show_epoch
 from retigrade.training.loop import Loop
 from retigrade.training.networks.network import Network, load_weights
 from retigrade.training.networks.pretraining import MaskedModel, Tokenizer
-from retigrade.training.objectives import Grading, Objective, Pretraining, Teacher
+from retigrade.training.objectives import Objective, Pretraining, Supervised, Teacher
 from retigrade.training.publishing.gate import check_backbone_for_gate
 from retigrade.training.publishing.publish import publish
-from retigrade.training.recipes.recipe import AFTER_TRAINING, SOURCES, Federation, Recipe
+from retigrade.training.recipes.recipe import PARENTS, Recipe
 
-_TOKENIZER_SHAPE = {"size", "patch", "vocabulary"}
+_TOKENIZER_SHAPE = ("size", "patch", "vocabulary")
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,22 @@ class Product:
     def of(cls, model: Model) -> "Product":
         return cls(model.folder, None, model.files.get(WEIGHTS_FILE, b""), model)
 
+    @classmethod
+    def mean(cls, products: list["Product"]) -> "Product":
+        """The first one, with the mean of all their weights."""
+        if len(products) == 1:
+            return products[0]
+        each = [safetensors.torch.load(product.weights) for product in products]
+        if any({n: t.shape for n, t in one.items()} != {n: t.shape for n, t in each[0].items()} for one in each):
+            raise RetigradeError("start can average only stages that have the same network and tasks")
+        mean = {
+            name: torch.stack([one[name].double() for one in each]).mean(0).to(t.dtype) for name, t in each[0].items()
+        }
+        return replace(products[0], weights=safetensors.torch.save(mean))
+
     @property
     def digest(self) -> str:
-        return self.model.manifest.weights_checksum if self.model else checksum(self.weights)
+        return self.model.manifest.weights_checksum if self.model and self.model.members else checksum(self.weights)
 
 
 @dataclass(frozen=True)
@@ -56,7 +69,7 @@ class Stage:
     recipe: Recipe
     data: TrainingData
     #: By the recipe value that names them.
-    sources: dict[str, Product]
+    parents: dict[str, Product]
     accelerator: Accelerator
 
     def run(self, overwrite: bool) -> Product:
@@ -71,11 +84,11 @@ class Stage:
             if self.accelerator.is_main_process:
                 claim(checkpoint, identity, overwrite)
                 marker.unlink(missing_ok=True)
-            torch.manual_seed(self.recipe.seed)
+            torch.manual_seed(self.recipe.optimizer.seed)
             network, objective = self._build(resuming=checkpoint.exists())
         fit = Fit(Loop(network, objective, self.data, self.recipe, self.accelerator), checkpoint)
-        self._announce(fit.state)
-        fit.run(partial(show_epoch, epochs=self.recipe.epochs, run_folder=run_folder))
+        self._announce(fit.state, objective)
+        fit.run(partial(show_epoch, epochs=self.recipe.optimizer.epochs, run_folder=run_folder))
         if self.accelerator.is_main_process:
             self._save(network, fit.state)
             write_text(marker, self._proof(identity))
@@ -84,53 +97,61 @@ class Stage:
 
     def _proof(self, identity: dict[str, Any]) -> str:
         files = {file.name: checksum(file.read_bytes()) for file in model_files_in(self.folder)}
-        return json.dumps([identity, self.recipe.model_dump(include=AFTER_TRAINING), files], sort_keys=True)
+        return json.dumps([identity, self.recipe.publishing.model_dump(), files], sort_keys=True)
 
     def _identity(self) -> dict[str, Any]:
-        return self.recipe.model_dump(exclude=AFTER_TRAINING | SOURCES | set(Federation.model_fields)) | {
+        return self.recipe.settings("publishing", "federation", *PARENTS) | {
             "data": self.data.digest(),
             "processes": self.accelerator.num_processes,
-            **{key: self.sources[key].digest if key in self.sources else None for key in SOURCES},
+            **{key: self.parents[key].digest if key in self.parents else None for key in PARENTS},
         }
 
     def _build(self, resuming: bool) -> tuple[nn.Module, Objective]:
-        recipe, start = self.recipe, self.sources.get("start")
-        if recipe.objective == "tokens":
+        recipe, start = self.recipe, self.parents.get("start")
+        if recipe.learning.objective == "tokens":
             return Tokenizer(recipe), Pretraining()
-        network = Network(recipe, pretrained=recipe.pretrained and start is None and not resuming)
+        inherited = start.model.manifest.outputs.keys() if start and start.model else set()
+        labelled = self.data.labelled_tasks(recipe) if recipe.learning.objective == "grades" else {"grade"}
+        tasks = {*labelled, *inherited}.intersection(recipe.wanted_tasks)
+        network = Network.of(recipe, tasks, pretrained=recipe.network.pretrained and start is None and not resuming)
         if start:
             load_weights(network, start.weights, start.folder)
-        if recipe.objective == "masked":
-            tokenizer, learned = Tokenizer(recipe), self.sources["tokenizer"]
-            if learned.recipe and any(getattr(learned.recipe, k) != getattr(recipe, k) for k in _TOKENIZER_SHAPE):
+        if recipe.learning.objective == "masked":
+            tokenizer, learned = Tokenizer(recipe), self.parents["tokenizer"]
+            if learned.recipe and any(learned.recipe.settings()[k] != recipe.settings()[k] for k in _TOKENIZER_SHAPE):
                 raise RetigradeError("a masked stage needs the same size, patch and vocabulary as its tokenizer")
             load_weights(tokenizer, learned.weights, learned.folder)
             return MaskedModel(network, tokenizer, recipe), Pretraining()
-        if recipe.gate == "learn":
+        if recipe.publishing.gate == "learn":
             check_backbone_for_gate(network)
-        teacher = self.sources["teacher"].model if "teacher" in self.sources else None
-        if teacher and recipe.transformer == "deit":
+        teacher = self.parents["teacher"].model if "teacher" in self.parents else None
+        if teacher and recipe.network.transformer == "deit":
             network.backbone.set_distilled_training()
-        return network, Grading(recipe, place(Teacher(teacher), self.accelerator.device) if teacher else None)
+        # A task that only the starting model knows would be forgotten as the trunk changes.
+        origin = start.model if start and set(network.tasks) - labelled else None
+        teachers = (place(Teacher.of(model), self.accelerator.device) if model else None for model in (teacher, origin))
+        return network, Supervised(recipe, network.tasks, *teachers)
 
-    def _announce(self, state: State) -> None:
+    def _announce(self, state: State, objective: Objective) -> None:
         recipe = self.recipe
-        network = recipe.backbone if recipe.transformer == "none" else recipe.transformer
+        network = recipe.network.backbone if recipe.network.transformer == "none" else recipe.network.transformer
         if self.accelerator.is_main_process:
             log.info(
                 "%s %s at %d px on %s: %d photos to learn from, %d to validate on, %d held out for testing",
                 f"Resuming from step {state.step}:" if state.step else "Training",
                 *(
-                    "a tokenizer" if recipe.objective == "tokens" else network,
-                    recipe.size,
+                    "a tokenizer" if recipe.learning.objective == "tokens" else network,
+                    recipe.network.size,
                     self.accelerator.device.type,
                 ),
                 *(self.data.splits.count(split) for split in ("train", "val", "test")),
             )
+            if len(objective.tasks) > 1:
+                log.info("Tasks: %s", ", ".join(objective.tasks))
 
     def _save(self, network: nn.Module, state: State) -> None:
         if isinstance(network, Network):
-            models = {key: source.model for key, source in self.sources.items() if source.model}
+            models = {key: source.model for key, source in self.parents.items() if source.model}
             publish(self.folder, network, self.data, self.recipe, state, self.accelerator, models)
             return
         if state.diverged:
@@ -140,7 +161,7 @@ class Stage:
             file.write_bytes(safetensors.torch.save({n: t.cpu().contiguous() for n, t in kept.state_dict().items()}))
 
     def _product(self) -> Product:
-        if self.recipe.objective == "grades":
+        if self.recipe.learning.objective == "grades":
             return Product.of(load_model(self.folder))
         return Product(self.folder, self.recipe, (self.folder / WEIGHTS_FILE).read_bytes(), None)
 

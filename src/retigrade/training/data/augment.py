@@ -8,13 +8,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from retigrade.training.data.labels import Labels
 from retigrade.training.networks.contrast import clahe, field_of
 from retigrade.training.recipes.recipe import Augmentation
 
+# A photo tells left from right only while the line from disc to fovea stays near the horizontal.
+_MOST_TILT = math.radians(30)
+
 
 @torch.no_grad()
-def augment(photos: Tensor, settings: Augmentation) -> Tensor:
-    """Take and return RGB in 0-1, black outside the field."""
+def augment(photos: Tensor, labels: Labels, settings: Augmentation) -> tuple[Tensor, Labels]:
+    """Take and return RGB in 0-1, black outside the field, and the labels that then hold. They may be empty."""
     photos = photos.contiguous()
     field = field_of(photos)
     for share, change in (
@@ -24,8 +28,16 @@ def augment(photos: Tensor, settings: Augmentation) -> Tensor:
     ):
         photos = _for_some(photos, share, change)
     # The field is moved as a fourth plane, so that its new edge is as hard as a prepared photo's.
-    moved = _move(torch.cat([photos * field, field], dim=1), settings)
+    motion = _motion(photos, settings)
+    is_cut = torch.zeros(len(photos), dtype=torch.bool, device=photos.device)
+    if labels and settings.off_centre:
+        # Not those with lesions: enlarged, a microaneurysm would pass for a haemorrhage.
+        may_cut = labels["landmarks"].isfinite().flatten(1).any(1) & (labels["lesions"].flatten(1).amax(1) == 0)
+        is_cut = may_cut & (_uniform(photos, 0, 1).flatten() < settings.off_centre)
+        motion = torch.where(is_cut[:, None, None], _off_centre(motion), motion)
+    moved = _move(torch.cat([photos * field, field], dim=1), motion)
     field = _for_some((moved[:, 3:] > 0.99).float(), settings.outline, _other_outline)
+    field[is_cut] = _other_outline(field[is_cut])
     photos = _recolour(moved[:, :3], field, settings)
     for share, change in (
         (settings.brightness, partial(_brighten, settings=settings)),
@@ -34,7 +46,8 @@ def augment(photos: Tensor, settings: Augmentation) -> Tensor:
         (settings.jpeg, _compress),
     ):
         photos = _for_some(photos, share, change)
-    return (photos.clamp_(1 / 255, 1) * field).contiguous(memory_format=torch.channels_last)
+    photos = (photos.clamp_(1 / 255, 1) * field).contiguous(memory_format=torch.channels_last)
+    return photos, labels and _moved_labels(labels, motion, field, is_cut)
 
 
 def _uniform(photos: Tensor, low: float, high: float, channels: int = 1) -> Tensor:
@@ -53,21 +66,50 @@ def _for_some(photos: Tensor, share: float, change: Callable[[Tensor], Tensor]) 
 
 
 def _axes(photos: Tensor) -> tuple[Tensor, Tensor]:
-    line = torch.linspace(-1, 1, photos.shape[-1], device=photos.device)
+    line = (torch.arange(photos.shape[-1], device=photos.device) + 0.5) * 2 / photos.shape[-1] - 1
     return line.view(1, 1, 1, -1), line.view(1, 1, -1, 1)
 
 
-def _move(photos: Tensor, settings: Augmentation) -> Tensor:
+def _motion(photos: Tensor, settings: Augmentation) -> Tensor:
+    """(photos, 2, 3): from a place in the new photo to its place in the old one."""
     angle = _uniform(photos, -1, 1) * math.radians(settings.rotation)
     angle = angle.abs() if settings.one_way else angle
     zoom, aspect = _factor(photos, settings.zoom), _factor(photos, settings.aspect / 2)
     zoom = _for_some(zoom, settings.crop, lambda chosen: chosen * settings.crop_fraction)
     across = zoom * aspect * torch.where(_uniform(photos, 0, 1) < settings.flip, -1, 1)
     down = _for_some(zoom / aspect, settings.flip_down, torch.neg)
-    x, y = _axes(photos)
-    cos, sin = angle.cos(), angle.sin()
-    grid = torch.stack([across * cos * x - across * sin * y, down * sin * x + down * cos * y], dim=-1)
-    return functional.grid_sample(photos, grid[:, 0], align_corners=True)
+    cos, sin, shift = angle.cos(), angle.sin(), torch.zeros_like(angle)
+    return torch.cat([across * cos, -across * sin, shift, down * sin, down * cos, shift], dim=1).view(-1, 2, 3)
+
+
+def _off_centre(motion: Tensor) -> Tensor:
+    """A smaller part of the field, anywhere inside it."""
+    part, direction = _uniform(motion, 0.55, 0.85)[..., 0], _uniform(motion, 0, 2 * math.pi)[..., 0]
+    return torch.cat([motion[..., :2] * part, (1 - part) * torch.cat([direction.cos(), direction.sin()], 1)], dim=2)
+
+
+def _move(planes: Tensor, motion: Tensor) -> Tensor:
+    x, y = _axes(planes)
+    terms = motion[..., None, None]
+    grid = terms[:, :, 0] * x + (terms[:, :, 1] * y + terms[:, :, 2])
+    return functional.grid_sample(planes, grid.permute(0, 2, 3, 1), align_corners=False)
+
+
+def _moved_labels(labels: Labels, motion: Tensor, field: Tensor, is_cut: Tensor) -> Labels:
+    turn, shift = motion[..., :2], motion[..., 2]
+    in_view = functional.adaptive_avg_pool2d(field, labels["lesions"].shape[-1]) > 0.5
+    # Mirrored or turned half round, a left eye looks like a right one.
+    level = turn[:, :1, 0] / turn[:, :, 0].norm(dim=1, keepdim=True)
+    eye = torch.where(level > 0, labels["eye"], 1 - labels["eye"])
+    # What was cut away may have held the worst of the disease.
+    is_cut = is_cut[:, None]
+    return labels | {
+        "lesions": ((_move(labels["lesions"], motion) > 0.3) & in_view).float(),
+        "landmarks": (labels["landmarks"] - shift[:, None]) @ torch.linalg.inv(turn).mT,
+        "eye": eye.masked_fill((level.abs() < math.cos(_MOST_TILT)) | is_cut, torch.nan),
+        "grade": torch.where(is_cut, labels["grade"].flip(1).cummax(1).values.flip(1), labels["grade"]),
+        **{name: labels[name].masked_fill(is_cut, torch.nan) for name in ("oedema", "other_disease", "gradable")},
+    }
 
 
 def _other_outline(field: Tensor) -> Tensor:
@@ -114,7 +156,13 @@ def _lower_resolution(photos: Tensor) -> Tensor:
 
 
 def _sharpen(photos: Tensor) -> Tensor:
-    blurred = _filtered_inside_field(photos, lambda planes: functional.avg_pool2d(planes, 3, 1, 1))
+    def summed(planes: Tensor) -> Tensor:
+        """Over 3x3 pixels, several times as fast as pooling is on a CPU."""
+        padded = functional.pad(planes, (1, 1, 1, 1))
+        across = padded[..., :-2] + padded[..., 1:-1] + padded[..., 2:]
+        return across[..., :-2, :] + across[..., 1:-1, :] + across[..., 2:, :]
+
+    blurred = _filtered_inside_field(photos, summed)
     return torch.lerp(blurred, photos, _uniform(photos, 1, 2.5))
 
 

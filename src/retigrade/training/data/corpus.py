@@ -1,8 +1,9 @@
 """Labelled photos, prepared once, cached on disk and split."""
 
 import hashlib
-import json
+from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,24 +11,26 @@ from numpy.typing import NDArray
 
 from retigrade.datasets.duplicates import Fingerprints, Indices
 from retigrade.datasets.records import LabelledPhoto, Split
-from retigrade.datasets.scan import Scan, scan_photos
 from retigrade.datasets.splits import assign_splits, related_groups
 from retigrade.errors import DataError
-from retigrade.files import PARTIAL_SUFFIX, written_whole
 from retigrade.models.record import Record
-from retigrade.photos.picture import Pixels
-from retigrade.photos.prepare import PREPARATION
+from retigrade.models.tasks import TASKS
+from retigrade.parallel import ordered_map
 from retigrade.progress import counted, first_few, log
+from retigrade.training.data.cache import Cache, digest_of
+from retigrade.training.data.labels import Example, answer, example_of
 from retigrade.training.recipes.recipe import Recipe
 
 FEWEST_TRAINING_PHOTOS = 4
+# For a yes/no task to get a head: training photos with each answer.
+_FEWEST_OF_EACH_ANSWER = 20
 
 
 @dataclass(frozen=True)
 class TrainingData:
     photos: list[LabelledPhoto]
-    #: Mapped from disk, so a data set may be larger than memory.
-    pixels: Pixels
+    pixels: Cache
+    #: -1 where unknown.
     grades: NDArray[np.int64]
     fingerprints: Fingerprints
     #: None for a photo that was left out.
@@ -39,27 +42,53 @@ class TrainingData:
     def part(self, split: Split) -> Indices:
         return np.flatnonzero([side == split for side in self.splits])
 
-    def at_size(self, size: int, cache: Path) -> "TrainingData":
-        if size == self.pixels.shape[1]:
+    @cached_property
+    def sources(self) -> NDArray[np.str_]:
+        return np.array([photo.source for photo in self.photos])
+
+    def example(self, position: int, recipe: Recipe) -> Example:
+        photo = self.photos[position]
+        return example_of(photo, self.pixels, position, recipe.source(photo.source).skip)
+
+    def labelled_tasks(self, recipe: Recipe) -> set[str]:
+        """Those that the training photos can teach."""
+        tasks = {"grade"}
+        for name, task in TASKS.items():
+            photos = [self.photos[at] for at in self.part("train") if name not in recipe.source(self.sources[at]).skip]
+            if task.kind == "yes_no":
+                answers = Counter(answer(photo, name) for photo in photos)
+                tasks |= {name} if min(answers[True], answers[False]) >= _FEWEST_OF_EACH_ANSWER else set()
+            elif task.is_map and any(photo.findings.get(channel) for photo in photos for channel in task.channels):
+                tasks.add(name)
+        return tasks
+
+    def at_size(self, size: int) -> "TrainingData":
+        if size == self.pixels.size:
             return self
-        return replace(self, pixels=_cached([photo.path for photo in self.photos], size, cache)[0])
+        return replace(self, pixels=Cache.fill(self.pixels.folder, [photo.path for photo in self.photos], size)[0])
 
     def digest(self) -> str:
-        """The same wherever the same photos, grades and splits lie."""
-        return hashlib.sha256(
-            self.fingerprints.tobytes() + self.grades.tobytes() + str(self.splits).encode()
-        ).hexdigest()
+        """The same wherever the same photos, labels and splits lie."""
+        labels = [
+            (photo.grade, photo.eye, photo.source, split, sorted(_by_content(photo).items()))
+            for photo, split in zip(self.photos, self.splits, strict=True)
+        ]
+        return hashlib.sha256(repr((self.pixels.names, labels)).encode()).hexdigest()
+
+
+def _by_content(photo: LabelledPhoto) -> dict[str, object]:
+    return {name: digest_of(value) if isinstance(value, Path) else value for name, value in photo.findings.items()}
 
 
 def load_training_data(photos: list[LabelledPhoto], recipe: Recipe, cache: Path, earlier: Record) -> TrainingData:
     """A photo with no split of its own keeps the one that it has in `earlier`, the starting model's record."""
-    pixels, scan = _cached([photo.path for photo in photos], recipe.size, cache)
+    pixels, scan = Cache.fill(cache, [photo.path for photo in photos], recipe.network.size)
     if scan.failures:
         causes = (f"{photos[position].path} ({cause})" for position, cause in scan.failures.items())
         log.warning("Left out %s: %s", counted(len(scan.failures), "unreadable photo"), first_few(causes))
     groups = related_groups(photos, scan.fingerprints)
     photos = earlier.fill_splits(photos, scan.fingerprints)
-    splits = assign_splits(photos, groups, recipe.validation_share, recipe.test_share, recipe.seed)
+    splits = assign_splits(photos, groups, recipe.data.validation_share, recipe.data.test_share, recipe.optimizer.seed)
     if leaks := [photo.path for photo, split in zip(photos, splits, strict=True) if split is None]:
         log.warning(
             "Left out %s with a patient, group or copy in a held-out split: %s",
@@ -68,12 +97,16 @@ def load_training_data(photos: list[LabelledPhoto], recipe: Recipe, cache: Path,
         )
     for position in scan.failures:
         splits[position] = None
-    if splits.count("train") < FEWEST_TRAINING_PHOTOS or "val" not in splits:
+    graded = [split for photo, split in zip(photos, splits, strict=True) if photo.grade is not None]
+    if graded.count("train") < FEWEST_TRAINING_PHOTOS or "val" not in graded:
         raise DataError(
             f"too few photos: expected at least {FEWEST_TRAINING_PHOTOS} to train on and 1 to validate on, found "
-            f"{splits.count('train')} and {splits.count('val')}. A patient's photos, and copies, stay on one side."
+            f"{graded.count('train')} and {graded.count('val')}. A patient's photos, and copies, stay on one side."
         )
-    grades = np.array([photo.grade for photo in photos], np.int64)
+    masks = [(at, mask) for at, photo in enumerate(photos) for mask in photo.masks if splits[at]]
+    for _ in ordered_map(lambda mask: pixels.mask(*mask), masks):  # a bad one stops the run now, not hours into it
+        pass
+    grades = np.array([-1 if photo.grade is None else photo.grade for photo in photos], np.int64)
     return TrainingData(
         photos,
         pixels,
@@ -83,37 +116,3 @@ def load_training_data(photos: list[LabelledPhoto], recipe: Recipe, cache: Path,
         len(scan.failures),
         earlier.extended(photos, splits, scan.fingerprints),
     )
-
-
-def _cached(paths: list[Path], size: int, cache: Path) -> tuple[Pixels, Scan]:
-    files = [(str(path.absolute()), *_change_marks(path)) for path in paths]
-    name = hashlib.sha256(json.dumps([PREPARATION, files]).encode()).hexdigest()[:16]
-    pixel_file, scan_file = cache / f"{name}-{size}.pixels", cache / f"{name}-{size}.npz"
-    if not (scan_file.exists() and pixel_file.exists()):
-        for other in cache.glob("*"):
-            if not other.name.startswith(name) or other.suffix == PARTIAL_SUFFIX:
-                other.unlink()
-        with written_whole(pixel_file) as partial:
-
-            def keep(position: int, pixels: Pixels) -> None:
-                # Plain writes: through a memory map, a full disk would crash the process.
-                with partial.open("r+b") as file:
-                    file.seek(position * pixels.nbytes)
-                    file.write(pixels.tobytes())
-
-            with partial.open("wb") as file:
-                file.truncate(len(paths) * size * size * 3)
-            scan = scan_photos(paths, size, keep)
-        with written_whole(scan_file) as partial, partial.open("wb") as file:
-            np.savez(file, fingerprints=scan.fingerprints, failures=json.dumps(list(scan.failures.items())))
-    with np.load(scan_file) as saved:
-        scan = Scan(saved["fingerprints"], dict(json.loads(str(saved["failures"]))))
-    return np.memmap(pixel_file, np.uint8, "r", shape=(len(paths), size, size, 3)), scan
-
-
-def _change_marks(path: Path) -> tuple[int, ...]:
-    try:
-        status = path.stat()
-    except OSError:
-        return ()
-    return status.st_size, status.st_mtime_ns, status.st_mode

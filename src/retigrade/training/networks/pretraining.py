@@ -21,7 +21,10 @@ class Tokenizer(nn.Module):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        self.side, self.vocabulary = recipe.size // recipe.patch * _PIXELS_PER_TOKEN, recipe.vocabulary
+        self.side, self.vocabulary = (
+            recipe.network.size // recipe.network.patch * _PIXELS_PER_TOKEN,
+            recipe.learning.vocabulary,
+        )
         self.encoder = nn.Sequential(
             *(nn.Conv2d(3, 32, 4, 2, 1), nn.ReLU(), nn.Conv2d(32, 64, 4, 2, 1), nn.ReLU()),
             *(nn.Conv2d(64, 128, 4, 2, 1), nn.ReLU(), nn.GroupNorm(1, 128), nn.Conv2d(128, self.vocabulary, 1)),
@@ -60,9 +63,11 @@ class MaskedModel(nn.Module):
         self.network, self.tokenizer = network, tokenizer.requires_grad_(False)
         for unused in (network.backbone.fc_norm, network.backbone.head):
             unused.requires_grad_(False)
-        self.grid, self.share = recipe.size // recipe.patch, recipe.masked_share
-        self.mask_token = nn.Parameter(torch.zeros(recipe.width))
-        self.head = nn.Sequential(nn.LayerNorm(recipe.width), nn.Linear(recipe.width, tokenizer.vocabulary))
+        self.grid, self.share = recipe.network.size // recipe.network.patch, recipe.learning.masked_share
+        self.mask_token = nn.Parameter(torch.zeros(recipe.network.width))
+        self.head = nn.Sequential(
+            nn.LayerNorm(recipe.network.width), nn.Linear(recipe.network.width, tokenizer.vocabulary)
+        )
 
     def forward(self, photos: Tensor, progress: float = 1) -> Tensor:
         # Validation hides the same patches every time, so that epochs compare.

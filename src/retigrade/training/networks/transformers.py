@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from retigrade.errors import RetigradeError
 from retigrade.grades import GRADE_COUNT
-from retigrade.training.recipes.recipe import Recipe
+from retigrade.models.manifest import Architecture
 
 _HEAD_UNITS = 128
 
@@ -33,25 +33,25 @@ class _TalkingHeads(TalkingHeadAttn):
         return projected
 
 
-def create_transformer(recipe: Recipe, pretrained: bool) -> Any:
+def create_transformer(architecture: Architecture, pretrained: bool, dropout: float = 0) -> Any:
     shape: dict[str, Any] = {
-        "img_size": recipe.size,
-        "patch_size": recipe.patch,
-        "embed_dim": recipe.width,
-        "depth": recipe.depth,
-        "num_heads": recipe.heads,
+        "img_size": architecture.size,
+        "patch_size": architecture.patch,
+        "embed_dim": architecture.width,
+        "depth": architecture.depth,
+        "num_heads": architecture.heads,
         "num_classes": GRADE_COUNT,
-        "drop_rate": recipe.dropout,
+        "drop_rate": dropout,
     }
     network: Any
-    if recipe.transformer == "vit":
+    if architecture.transformer == "vit":
         network = VisionTransformer(**shape)
         network.head = nn.Sequential(
-            nn.Linear(recipe.width, _HEAD_UNITS), nn.Mish(), nn.Linear(_HEAD_UNITS, GRADE_COUNT)
+            nn.Linear(architecture.width, _HEAD_UNITS), nn.Mish(), nn.Linear(_HEAD_UNITS, GRADE_COUNT)
         )
-    elif recipe.transformer == "deit":
+    elif architecture.transformer == "deit":
         network = VisionTransformerDistilled(**shape)
-    elif recipe.transformer == "cait":
+    elif architecture.transformer == "cait":
         # LayerScale: CaiT's own start for this depth, or 1, which leaves borrowed blocks as they were.
         network = Cait(**shape, attn_block=_TalkingHeads, init_values=1.0 if pretrained else 0.1)
         for block in network.blocks:
@@ -59,7 +59,7 @@ def create_transformer(recipe: Recipe, pretrained: bool) -> Any:
     else:
         network = Beit(**shape, use_rel_pos_bias=True)
     if pretrained:
-        fill_trunk(network, timm.create_model(recipe.backbone, pretrained=True))
+        fill_trunk(network, timm.create_model(architecture.backbone, pretrained=True))
     return network
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from retigrade.errors import RetigradeError
 from retigrade.grading.decide import softmax
 from retigrade.grading.runtime import Runtime
 from retigrade.models.manifest import HEAT_FILE, NETWORK_FILE
+from retigrade.models.tasks import TASKS
 from retigrade.photos.picture import Pixels
 from retigrade.training.hardware import unfuse_attention
 from retigrade.training.networks.network import Network, as_batch
@@ -36,19 +38,17 @@ class Deployed(nn.Module):
         self.eval()
 
     def forward(self, photo: Tensor) -> dict[str, Tensor]:
-        photos, backbone = as_batch(photo), self.network.backbone
+        photos, network = as_batch(photo), self.network
         outputs: dict[str, Tensor] = {}
+        with ExitStack() as hooks:
+            if block := last_block(network):
+                hooks.enter_context(block.register_forward_pre_hook(lambda _, inputs: outputs.update(tokens=inputs[0])))
+            features, stages = network.trunk(photos)
         if self.quality:
-            features, stages = backbone.forward_intermediates(self.network.normalised(photos))
             outputs["quality"] = self.quality(quality_features(photos, stages))
-        elif block := last_block(self.network):
-            with block.register_forward_pre_hook(lambda _, inputs: outputs.update(tokens=inputs[0])):
-                features = backbone.forward_features(self.network.normalised(photos))
-        else:
-            features = backbone.forward_features(self.network.normalised(photos))
-        outputs["logits"] = backbone.forward_head(features)
+        outputs |= {TASKS[name].tensor: logits for name, logits in network.outputs(features, stages).items()}
         if self.has_class_maps:
-            outputs["class_maps"] = _class_maps(backbone, features)
+            outputs["class_maps"] = _class_maps(network.backbone, features)
         return outputs
 
 

@@ -37,10 +37,7 @@ _BATCH = 16
 
 
 def check_backbone_for_gate(network: Network) -> None:
-    is_convolutional = not hasattr(network.backbone, "patch_embed") and hasattr(
-        network.backbone, "forward_intermediates"
-    )
-    if not is_convolutional:
+    if not network.has_stages:
         raise RetigradeError('gate = "learn" needs a convolutional backbone; use gate = "built-in"')
 
 
@@ -53,14 +50,14 @@ def learn_gate(
     network: Network, data: TrainingData, recipe: Recipe, accelerator: Accelerator
 ) -> tuple[QualityHead, float]:
     """Return the head, and the threshold that refuses a small share of the clear validation photos."""
-    torch.manual_seed(recipe.seed)
-    random = np.random.default_rng(recipe.seed)
+    torch.manual_seed(recipe.optimizer.seed)
+    random = np.random.default_rng(recipe.optimizer.seed)
     network.eval()
 
     @torch.no_grad()
     def features_of(pixels: Pixels, varied: bool = False) -> Tensor:
         photos = as_batch(torch.from_numpy(pixels).to(accelerator.device))
-        photos = augment(photos, recipe.augment) if varied else photos
+        photos = augment(photos, {}, recipe.augment)[0] if varied else photos
         with accelerator.autocast():
             stages = network.backbone.forward_intermediates(
                 network.normalised(photos), indices=list(range(STAGES)), stop_early=True, intermediates_only=True

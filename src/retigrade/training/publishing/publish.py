@@ -5,27 +5,47 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from accelerate import Accelerator
+from torch import Tensor
 
+from retigrade.datasets.duplicates import Indices
 from retigrade.datasets.records import grade_counts
-from retigrade.evaluation.calibration import fit_calibration
-from retigrade.evaluation.metrics import confusion_matrix, headline, one_grade_failure, rounded
+from retigrade.evaluation.calibration import (
+    fit_temperature,
+    referral_probability,
+    threshold_for_sensitivity,
+    threshold_for_specificity,
+)
+from retigrade.evaluation.metrics import confusion_matrix, one_grade_failure, rounded
+from retigrade.grades import FIRST_REFERABLE_GRADE
+from retigrade.grading.decide import Floats, softmax
 from retigrade.grading.runtime import Runtime
 from retigrade.models.folder import Model, checksum, load_model, save_model
-from retigrade.models.manifest import GATE_FILE, NETWORK_FILE, WEIGHTS_FILE, Calibration, Gate, Manifest
+from retigrade.models.manifest import FORMAT, GATE_FILE, NETWORK_FILE, WEIGHTS_FILE, Calibration, Gate, Manifest
 from retigrade.models.record import save_record
+from retigrade.models.tasks import TASKS
 from retigrade.parallel import ordered_map
 from retigrade.photos.picture import Pixels
 from retigrade.photos.prepare import PREPARATION
 from retigrade.progress import log
 from retigrade.training.data.corpus import TrainingData
+from retigrade.training.data.labels import Labels
 from retigrade.training.fit import State
 from retigrade.training.networks.network import Network
 from retigrade.training.networks.quality_head import QualityHead
-from retigrade.training.objectives import validation_outcomes
 from retigrade.training.publishing.export import export_graphs, export_weights, gate_only
 from retigrade.training.publishing.gate import learn_gate
-from retigrade.training.recipes.recipe import Recipe
+from retigrade.training.recipes.recipe import PARENTS, Recipe
+from retigrade.training.validation import (
+    Observed,
+    graded_logits,
+    joined,
+    observe,
+    observe_all,
+    validation_figures,
+    validation_outcomes,
+)
 
 _EXPORT_SAMPLES = 8
 
@@ -37,65 +57,95 @@ def publish(
     recipe: Recipe,
     state: State,
     accelerator: Accelerator,
-    sources: Mapping[str, Model],
+    parents: Mapping[str, Model],
 ) -> None:
-    learned_gate = learn_gate(network, data, recipe, accelerator) if recipe.gate == "learn" else None
+    learned_gate = learn_gate(network, data, recipe, accelerator) if recipe.publishing.gate == "learn" else None
     log.info("Exporting to ONNX and calibrating")
     validation = data.part("val")
     samples = data.pixels[validation[:: max(1, len(validation) // _EXPORT_SAMPLES)]]
-    files, gate = model_files(network, recipe, samples, learned_gate)
+    files, gate = model_files(network, recipe, samples, learned_gate, parents.get("start"))
     # The exported graph is what will grade, so it is what gets calibrated.
-    runtime = Runtime(files[NETWORK_FILE])
-    logits = np.stack(list(ordered_map(lambda position: runtime(data.pixels[position])["logits"], validation)))
-    truth = data.grades[validation]
-    calibration = fit_calibration(logits, truth, recipe.referral_sensitivity, recipe.highest_referral_threshold)
+    observed = observe_graph(Runtime(files[NETWORK_FILE]), data, validation, recipe)
+    logits, graded = graded_logits(observed, data)
+    truth = data.grades[graded]
+    calibration = _calibration(logits, graded, data, recipe)
     outcomes = validation_outcomes(logits / calibration.temperature, truth, recipe)
+    figures = rounded(validation_figures(observed, data, recipe, calibration.temperature))
+    del figures["loss"], figures["score"]
     counts = {split: grade_counts(data.photos[at] for at in data.part(split)) for split in ("train", "val")}
     training = {
         "photos_by_grade": counts,
         "epochs": len(state.history),
         "best_epoch": state.best_epoch,
         "averaged_with_last": state.averaged_with_last,
-        "validation": rounded(headline(outcomes)),
+        "validation": {name: value for name, value in figures.items() if "." not in name},
     }
     if state.diverged:
         failure: str | None = f"training diverged in epoch {len(state.history) + 1}; try a lower learning_rate"
     else:
         failure = one_grade_failure(confusion_matrix(outcomes, np.ones(len(truth))), counts["train"])
-    recipe, lineage = with_lineage(recipe, sources)
-    manifest = describe(files, gate, recipe, calibration, training | lineage, failure)
+    recipe, lineage = with_lineage(recipe, parents)
+    manifest = describe(network, files, gate, recipe, calibration, training | lineage, failure)
     save_record(folder, manifest.weights_checksum, data.record)
     save_model(folder, manifest, files)
 
 
+def observe_graph(graph: Runtime, data: TrainingData, positions: Indices, recipe: Recipe) -> Observed:
+    def look(pixels: Tensor, labels: Labels) -> Observed:
+        each = list(ordered_map(graph, pixels.numpy()))
+        tensors = {name: task.tensor for name, task in TASKS.items() if task.tensor in each[0]}
+        return observe({n: torch.from_numpy(np.stack([one[t] for one in each])) for n, t in tensors.items()}, labels)
+
+    return joined(observe_all(look, data, positions, recipe))
+
+
+def _calibration(logits: Floats, positions: Indices, data: TrainingData, recipe: Recipe) -> Calibration:
+    wanted, truth = recipe.publishing, data.grades[positions]
+    temperature = fit_temperature(logits, truth)
+    p_refer, referable = referral_probability(softmax(logits, temperature)), truth >= FIRST_REFERABLE_GRADE
+    chosen = (data.sources[positions] == wanted.threshold_source) | (not wanted.threshold_source)
+    if wanted.referral_specificity:
+        threshold = threshold_for_specificity(p_refer[chosen & ~referable], wanted.referral_specificity)
+    else:
+        threshold = threshold_for_sensitivity(p_refer[chosen & referable], wanted.referral_sensitivity)
+    threshold = min(threshold, wanted.highest_referral_threshold)
+    return Calibration(temperature=temperature, referral_threshold=threshold, photos=len(truth))
+
+
 def model_files(
-    network: Network, recipe: Recipe, samples: Pixels, learned_gate: tuple[QualityHead, float] | None = None
+    network: Network,
+    recipe: Recipe,
+    samples: Pixels,
+    learned_gate: tuple[QualityHead, float] | None = None,
+    start: Model | None = None,
 ) -> tuple[dict[str, bytes], Gate]:
+    """With no gate of its own, the model carries its starting model's unchanged, or else the built-in one."""
     files = export_graphs(network.cpu(), learned_gate[0] if learned_gate else None, samples)
     files[WEIGHTS_FILE] = export_weights(network)
     if learned_gate:
-        return files, Gate(file=NETWORK_FILE, size=recipe.size, threshold=learned_gate[1])
-    built_in = load_model()
-    files[GATE_FILE] = gate_only(built_in.files[NETWORK_FILE])
-    return files, built_in.manifest.gate.model_copy(update={"file": GATE_FILE})
+        return files, Gate(file=NETWORK_FILE, size=recipe.network.size, threshold=learned_gate[1])
+    lender = start or load_model()
+    files[GATE_FILE] = gate_only(lender.files[lender.manifest.gate.file])
+    return files, lender.manifest.gate.model_copy(update={"file": GATE_FILE})
 
 
-def with_lineage(recipe: Recipe, sources: Mapping[str, Model]) -> tuple[Recipe, dict[str, str | None]]:
+def with_lineage(recipe: Recipe, parents: Mapping[str, Model]) -> tuple[Recipe, dict[str, str | None]]:
     """Carry over the credit and terms of the models that are its "start" or "teacher", and name their weights."""
-    notes, lineage = {"credit": recipe.credit, "terms": recipe.terms}, {}
+    notes, lineage = {"credit": recipe.publishing.credit, "terms": recipe.publishing.terms}, {}
     for key, field, source_name in (
         ("start", "started_from", "the model that it started from"),
         ("teacher", "taught_by", "its teacher"),
     ):
-        source = sources[key].manifest if key in sources else None
+        source = parents[key].manifest if key in parents else None
         lineage[field] = source.weights_checksum if source else None
         for name, own in notes.items():
             if source and (inherited := getattr(source, name)) not in own:
                 notes[name] = f"{own} From {source_name}: {inherited}".strip()
-    return recipe.model_copy(update=notes), lineage
+    return recipe.changed(**notes), lineage
 
 
 def describe(
+    network: Network,
     files: Mapping[str, bytes],
     gate: Gate,
     recipe: Recipe,
@@ -104,16 +154,18 @@ def describe(
     failure: str | None,
 ) -> Manifest:
     return Manifest(
-        format=1,
+        format=FORMAT,
         preparation=PREPARATION,
-        size=recipe.size,
-        grade_rule=recipe.grade_rule,
+        size=recipe.network.size,
+        architecture=network.architecture,
+        outputs={name: TASKS[name] for name in network.tasks},
+        grade_rule=recipe.publishing.grade_rule,
         calibration=calibration,
         gate=gate,
-        recipe=recipe.shareable(),
+        recipe=recipe.settings(*PARENTS, "credit", "terms", "sources", "threshold_source"),
         training=training,
         failure=failure,
-        credit=recipe.credit,
-        terms=recipe.terms,
+        credit=recipe.publishing.credit,
+        terms=recipe.publishing.terms,
         checksums={name: checksum(contents) for name, contents in files.items()},
     )

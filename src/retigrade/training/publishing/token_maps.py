@@ -49,7 +49,7 @@ def token_maps(network: Network, photos: Tensor, tokens: Tensor) -> nn.Module:
             block.register_forward_pre_hook(lambda *_: tokens),
             block.norm1.register_forward_hook(watch),
         ):
-            logits = network(photos)[0]
+            logits = network(photos)["grade"][0]
             slopes = [torch.autograd.grad(logit, seen, retain_graph=True)[0][0, -patches:].sum(0) for logit in logits]
         return (torch.stack(slopes) @ seen[0].detach()[0, -patches:].T).view(1, -1, *grid)
 

@@ -15,7 +15,7 @@ from retigrade.evaluation.weights import Aim
 from retigrade.files import Location
 from retigrade.models.folder import Model
 from retigrade.models.manifest import MEMBER_NAME, Combination
-from retigrade.training.recipes.recipe import ARCHITECTURE, SOURCES, Recipe, Strict
+from retigrade.training.recipes.recipe import PARENTS, SECTIONS, Recipe, Strict, without_sections
 
 Values = Mapping[str, Any]
 Checked = TypeVar("Checked", bound=Strict)
@@ -43,7 +43,7 @@ class Plan:
 
 def load_plan(name_or_file: Location, settings: Values | None = None, start: Model | None = None) -> Plan:
     """Later wins: the default recipe, the named one, its stage, `start`'s architecture, `settings`, their stage."""
-    shared, changes = _overlaid(_read("default"), _read(name_or_file)), _overlaid(settings or {})
+    shared, changes = _settings(_read("default"), _read(name_or_file)), _settings(settings or {})
     tables, changed_tables = (_stage_tables(values, name_or_file) for values in (shared, changes))
     combining = _overlaid(*(values.pop("ensemble", {}) for values in (shared, changes)))
     if start and start.manifest.ensemble and not tables:
@@ -57,8 +57,8 @@ def load_plan(name_or_file: Location, settings: Values | None = None, start: Mod
     starts = _starts(start, results) if start else {}
     stages = {}
     for name, table in tables.items():
-        inherited = _architecture_of(starts[name]) | {"start": ""} if name in starts else {}
-        values = _overlaid(shared, table, inherited, changes, changed_tables.get(name, {}))
+        inherited = _inherited_from(starts[name]) if name in starts else {}
+        values = _settings(shared, table, inherited, changes, changed_tables.get(name, {}))
         stages[name] = checked(Recipe, values, f"{name_or_file}, stage {name}" if name else name_or_file)
     return Plan(_needed(stages, results, name_or_file), ensemble, starts)
 
@@ -69,11 +69,6 @@ def load_recipe(name_or_file: Location, settings: Values | None = None, start: M
     if ONLY_STAGE not in stages:
         raise RetigradeError(f"expected one network in one stage, but recipe {name_or_file} trains {', '.join(stages)}")
     return stages[ONLY_STAGE]
-
-
-def saved_recipe(model: Model) -> Recipe:
-    """Values that did not exist when the model was saved take their defaults."""
-    return checked(Recipe, _overlaid(_read("default"), model.manifest.recipe), f"of {model.folder}")
 
 
 def checked(kind: type[Checked], values: Values, recipe: Location) -> Checked:
@@ -87,11 +82,16 @@ def _explained(fault: Any) -> str:
     if not fault["loc"]:
         return str(fault["ctx"]["error"])
     cause = "no such setting" if fault["type"] == "extra_forbidden" else f"{fault['msg']}, found {fault['input']!r}"
-    return f"{'.'.join(map(str, fault['loc']))}: {cause}"
+    place = fault["loc"][1:] if fault["loc"][0] in SECTIONS and fault["loc"][1:] else fault["loc"]
+    return f"{'.'.join(map(str, place))}: {cause}"
 
 
-def _architecture_of(model: Model) -> dict[str, Any]:
-    return saved_recipe(model).model_dump(include=set(ARCHITECTURE))
+def _inherited_from(model: Model) -> dict[str, Any]:
+    """Its network, with all of its heads."""
+    manifest = model.manifest
+    assert manifest.architecture
+    tasks = {name: weight for name, weight in manifest.recipe.get("tasks", {}).items() if name in manifest.outputs}
+    return manifest.architecture.model_dump() | {"start": "", "tasks": tasks}
 
 
 def _starts(start: Model, results: list[str]) -> dict[str, Model]:
@@ -106,16 +106,16 @@ def _starts(start: Model, results: list[str]) -> dict[str, Model]:
 
 def _needed(stages: dict[str, Recipe], results: list[str], recipe: Location) -> dict[str, Recipe]:
     for name in results:
-        if name not in stages or stages[name].objective != "grades" or results.count(name) > 1:
+        if name not in stages or stages[name].learning.objective != "grades" or results.count(name) > 1:
             raise RetigradeError(f"recipe {recipe}: its result must be stages that learn grades, each named once")
     needed = set(results)
     for position, (name, stage) in reversed(list(enumerate(stages.items()))):
-        earlier = {other: stages[other].objective for other in list(stages)[:position]}
-        for key in sorted(SOURCES) if name in needed else ():
-            source = getattr(stage, key)
+        earlier = {other: stages[other].learning.objective for other in list(stages)[:position]}
+        parents = [(key, source) for key in sorted(PARENTS) for source in stage.learning.parents(key)]
+        for key, source in parents if name in needed else ():
             is_saved_model = key == "teacher" and source not in stages
             fitting = {"teacher": ("grades",), "tokenizer": ("tokens",), "start": ("grades", "masked")}[key]
-            if source and not is_saved_model:
+            if not is_saved_model:
                 if earlier.get(source) not in fitting:
                     raise RetigradeError(
                         f"recipe {recipe}: {key} = {source!r} must name an earlier stage "
@@ -145,6 +145,10 @@ def _read(name_or_file: Location) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise RetigradeError(f"{path}: not valid TOML: {error}") from None
+
+
+def _settings(*layers: Values) -> dict[str, Any]:
+    return _overlaid(*(without_sections(_overlaid(layer)) for layer in layers))
 
 
 def _overlaid(*layers: Values) -> dict[str, Any]:

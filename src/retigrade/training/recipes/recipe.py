@@ -1,21 +1,22 @@
 """A recipe: every choice that training makes for one network."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import timm
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from retigrade.grades import GradeRule
+from retigrade.grades import GRADE_COUNT, GradeRule
+from retigrade.models.manifest import Architecture
+from retigrade.models.tasks import TASKS
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Strength = Annotated[float, Field(ge=0, lt=1)]
 
-#: What a saved model's weights depend on, and so what a run that starts from it takes over.
-ARCHITECTURE = ("backbone", "transformer", "depth", "width", "heads", "patch", "size", "clahe", "normalise")
-#: These act after the last step, so a run can resume with other values.
-AFTER_TRAINING = {"grade_rule", "referral_sensitivity", "highest_referral_threshold", "gate", "credit", "terms"}
+Weight = Annotated[float, Field(ge=0)]
+
 #: These may hold a path, so they are neither shared nor obeyed at a hospital.
-SOURCES = {"start", "teacher", "tokenizer"}
+PARENTS = {"start", "teacher", "tokenizer"}
 
 
 class Strict(BaseModel):
@@ -31,6 +32,7 @@ class Augmentation(Strict):
     aspect: Strength
     crop: Share
     crop_fraction: float = Field(gt=0, le=1)
+    off_centre: Share
     outline: Share
     colour: Strength
     shading: Strength
@@ -59,68 +61,138 @@ class Federation(Strict):
     server_share: float = Field(ge=0, le=0.5)
 
 
-class Recipe(Federation):
-    """recipes/default.toml explains each value."""
-
-    # A plain timm name: with a prefix such as "hf-hub:", timm would fetch or open whatever it names.
-    backbone: str = Field(pattern=r"^\w+(\.[\w-]+)?$")
+class NetworkSettings(Architecture):
     pretrained: bool
-    transformer: Literal["none", "vit", "deit", "cait", "beit"]
-    depth: int = Field(ge=1, le=64)
-    width: int = Field(ge=8, le=2048)
-    heads: int = Field(ge=1)
-    patch: int = Field(ge=4)
-    size: int = Field(ge=32, le=2048)
-    clahe: bool
-    normalise: Literal["backbone", "local", "photo"]
     dropout: Strength
 
+
+class Learning(Strict):
     objective: Literal["grades", "tokens", "masked"]
     loss: Literal["cross_entropy", "mpce"]
-    ordinal_weight: float = Field(ge=0)
-    start: str
+    ordinal_weight: Weight
+    start: str | list[str]
     teacher: str
     teacher_weight: Share
     tokenizer: str
     vocabulary: int = Field(ge=2, le=65_536)
     masked_share: float = Field(gt=0, lt=1)
 
+    def parents(self, role: str) -> list[str]:
+        """The stages or models that one of PARENTS names."""
+        named = getattr(self, role)
+        return list(filter(None, [named] if isinstance(named, str) else named))
+
+
+class Optimizer(Strict):
     epochs: int = Field(ge=1)
     batch_size: int = Field(ge=2)
     learning_rate: float = Field(gt=0)
     schedule: Literal["cosine", "constant"]
     layer_decay: float = Field(gt=0, le=1)
     warmup: Strength
-    weight_decay: float = Field(ge=0)
-    clip_gradients: float = Field(ge=0)
-    balance: Literal["none", "weights", "sampling"]
+    weight_decay: Weight
+    clip_gradients: Weight
     weight_average: Strength
     patience: int = Field(ge=0)
     seed: int = Field(ge=0)
 
+
+class Data(Strict):
     validation_share: float = Field(gt=0, le=0.5)
     test_share: float = Field(ge=0, lt=0.5)
-    augment: Augmentation
+    balance: Literal["none", "weights", "sampling", "root"]
+    paste: Strength
+
+
+class Source(Strict):
+    weight: Weight = 1
+    grades: list[Weight] = Field([1] * GRADE_COUNT, min_length=GRADE_COUNT, max_length=GRADE_COUNT)
+    skip: list[str] = []
+
+
+class Publishing(Strict):
+    """These act after the last step, so a run can resume with other values."""
 
     grade_rule: GradeRule
     referral_sensitivity: float = Field(gt=0, le=1)
+    referral_specificity: Strength
     highest_referral_threshold: float = Field(gt=0, le=0.5)
+    threshold_source: str
     gate: Literal["built-in", "learn"]
     credit: str
     terms: str
 
+
+#: No two sections share a name, so each of their values can be set by its own name alone.
+SECTIONS: dict[str, type[BaseModel]] = {
+    "network": NetworkSettings,
+    "learning": Learning,
+    "optimizer": Optimizer,
+    "data": Data,
+    "federation": Federation,
+    "publishing": Publishing,
+}
+
+
+def without_sections(values: Mapping[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        flat |= value if name in SECTIONS and isinstance(value, Mapping) else {name: value}
+    return flat
+
+
+class Recipe(Strict):
+    """default.toml explains each value."""
+
+    network: NetworkSettings
+    learning: Learning
+    optimizer: Optimizer
+    data: Data
+    federation: Federation
+    publishing: Publishing
+    augment: Augmentation
+    tasks: dict[str, Weight]
+    sources: dict[str, Source]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _into_sections(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        flat = without_sections(values)
+        sections = {
+            section: {name: flat.pop(name) for name in kind.model_fields if name in flat}
+            for section, kind in SECTIONS.items()
+        }
+        return sections | flat
+
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if not timm.is_model(self.backbone):
-            raise ValueError(f"timm has no backbone {self.backbone!r}; timm.list_pretrained() lists them")
-        if self.transformer != "none" and self.width % self.heads:
-            raise ValueError(f"a width of {self.width} cannot be divided among {self.heads} heads")
-        if (self.transformer != "none" or self.objective == "tokens") and self.size % self.patch:
-            raise ValueError(f"a size of {self.size} cannot be cut into patches of {self.patch}")
-        if self.objective == "masked" and (self.transformer != "beit" or not self.tokenizer):
+        network, objective = self.network, self.learning.objective
+        if not timm.is_model(network.backbone):
+            raise ValueError(f"timm has no backbone {network.backbone!r}; timm.list_pretrained() lists them")
+        if network.transformer != "none" and network.width % network.heads:
+            raise ValueError(f"a width of {network.width} cannot be divided among {network.heads} heads")
+        if (network.transformer != "none" or objective == "tokens") and network.size % network.patch:
+            raise ValueError(f"a size of {network.size} cannot be cut into patches of {network.patch}")
+        if objective == "masked" and (network.transformer != "beit" or not self.learning.tokenizer):
             raise ValueError('objective = "masked" needs transformer = "beit" and a tokenizer stage')
+        named = {*self.tasks, *(task for source in self.sources.values() for task in source.skip)}
+        if unknown := named - TASKS.keys():
+            raise ValueError(f"there is no task {min(unknown)!r}; there are {', '.join(TASKS)}")
+        if not self.tasks.get("grade") or self.tasks.keys() != TASKS.keys():
+            raise ValueError("every task needs a weight, and tasks.grade one above 0")
         return self
 
-    def shareable(self) -> dict[str, Any]:
-        """The values that go in a manifest."""
-        return self.model_dump(exclude=SOURCES | {"credit", "terms"})
+    def settings(self, *without: str) -> dict[str, Any]:
+        """Every value by its name for `--set`, but for those names and sections."""
+        flat = without_sections(self.model_dump(exclude=set(without)))
+        return {name: value for name, value in flat.items() if name not in without}
+
+    def changed(self, **settings: Any) -> Self:
+        return self.model_validate(self.settings() | settings)
+
+    @property
+    def wanted_tasks(self) -> list[str]:
+        return [name for name, weight in self.tasks.items() if weight]
+
+    def source(self, name: str) -> Source:
+        return self.sources.get(name) or Source()

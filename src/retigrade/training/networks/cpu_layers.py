@@ -1,17 +1,18 @@
-"""Depthwise convolutions that train quickly on a CPU.
+"""Layers of networks such as EfficientNet, in forms that train quickly on a CPU.
 
-oneDNN, which PyTorch uses there, is slow at two of their gradients: the weights' for kernels wider
-than three, and the input's for strided bfloat16. Networks such as EfficientNet have both.
+oneDNN, which PyTorch uses there, is slow at two gradients of a depthwise convolution: the weights' for
+kernels wider than three, and the input's for strided bfloat16.
 """
 
 from typing import Any
 
 import torch
+from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
 from torch.nn import functional
 
 
-def speed_up_depthwise(network: nn.Module) -> None:
+def speed_up_layers(network: nn.Module) -> None:
     """The weights, their names and the results stay the same."""
     for layer in network.modules():
         if (
@@ -20,6 +21,18 @@ def speed_up_depthwise(network: nn.Module) -> None:
             and (layer.bias, layer.dilation, layer.padding_mode) == (None, (1, 1), "zeros")
         ):
             layer.__class__ = _Depthwise
+        elif type(layer) is SqueezeExcite:
+            layer.__class__ = _SqueezeExcite
+
+
+class _SqueezeExcite(SqueezeExcite):
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(x)  # type: ignore[no-any-return, no-untyped-call]
+        # A mean's gradient is written out whole, channels first, and then is slow to add; a sum's is only a view.
+        pooled = x.sum((2, 3), keepdim=True) / (x.shape[2] * x.shape[3])
+        gate: Tensor = self.gate(self.conv_expand(self.act1(self.conv_reduce(pooled))))
+        return x * gate
 
 
 class _Depthwise(nn.Conv2d):
