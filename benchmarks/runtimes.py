@@ -18,7 +18,7 @@ from onnxruntime import quantization
 
 from retigrade.datasets.load import load_data
 from retigrade.evaluation.metrics import Outcomes, headline
-from retigrade.grading.decide import choose_grade, softmax
+from retigrade.grading.probabilities import choose_grade, softmax
 from retigrade.grading.runtime import Runtime
 from retigrade.models.folder import load_model
 from retigrade.parallel import ordered_map, usable_cores

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import settings
+from marked_samples import TINY_TASKS, save_marked_set
 from PIL import Image
 from samples import RETINA, TINY, TINY_EIT, save_data_set
 
@@ -45,3 +46,13 @@ def tiny_model(drawn_table, tmp_path_factory):
 def tiny_eit(drawn_table, tmp_path_factory):
     out = tmp_path_factory.mktemp("models") / "eit"
     return retigrade.train(drawn_table, out, recipe="eit", settings=TINY_EIT).folder
+
+
+@pytest.fixture(scope="session")
+def marked_tables(tmp_path_factory):
+    return save_marked_set(tmp_path_factory.mktemp("marked"), 140)
+
+
+@pytest.fixture(scope="session")
+def marked_model(marked_tables, tmp_path_factory):
+    return retigrade.train(marked_tables, tmp_path_factory.mktemp("models") / "marked", settings=TINY_TASKS).folder

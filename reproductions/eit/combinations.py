@@ -15,12 +15,12 @@ from retigrade.evaluation.metrics import Outcomes, measure
 from retigrade.evaluation.summary import summarise
 from retigrade.evaluation.weights import search_weights
 from retigrade.files import written_whole
-from retigrade.grading.decide import combine
-from retigrade.grading.grader import Grader
+from retigrade.grading.probabilities import combine
 from retigrade.models.folder import Model, load_model
 from retigrade.models.manifest import Combination
 from retigrade.models.record import run_folder
 from retigrade.reports.member_maps import member_maps
+from retigrade.screening.grader import Grader
 
 
 @dataclass(frozen=True)

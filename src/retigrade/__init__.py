@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from retigrade.evaluation.ensembling import ensemble
     from retigrade.evaluation.recalibrate import calibrate
     from retigrade.federation.simulation import simulate
-    from retigrade.grading.grader import Grader
-    from retigrade.grading.result import Result
     from retigrade.reports.evaluation import evaluate
+    from retigrade.screening.grader import Grader
+    from retigrade.screening.result import Result
     from retigrade.training.run import train
 
 __all__ = [
@@ -34,8 +34,8 @@ __all__ = [
 
 # Imported on first use, so that each job loads only the libraries that it needs.
 _HOMES = {
-    "Grader": "grading.grader",
-    "Result": "grading.result",
+    "Grader": "screening.grader",
+    "Result": "screening.result",
     "RetigradeError": "errors",
     "TableOptions": "datasets.records",
     "calibrate": "evaluation.recalibrate",

@@ -5,6 +5,7 @@ from typing import Literal
 GRADE_LABELS = ("No DR", "Mild NPDR", "Moderate NPDR", "Severe NPDR", "Proliferative DR")
 GRADE_COUNT = len(GRADE_LABELS)
 FIRST_REFERABLE_GRADE = 2
+FIRST_SEVERE_GRADE = 3
 
 GradeRule = Literal["median", "most_likely"]
 Eye = Literal["left", "right"]

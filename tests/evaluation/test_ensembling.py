@@ -8,7 +8,7 @@ from samples import RETINA, drawn_eye, encoded, run, save_data_set
 import retigrade
 from retigrade.errors import ModelError, RetigradeError
 from retigrade.evaluation.weights import search_weights, weight_grid
-from retigrade.grading.decide import combine
+from retigrade.grading.probabilities import combine
 from retigrade.models.folder import load_model
 from retigrade.photos import jpeg
 

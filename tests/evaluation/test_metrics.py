@@ -5,7 +5,7 @@ from sklearn import metrics as reference
 from retigrade.evaluation.calibration import fit_calibration
 from retigrade.evaluation.metrics import Outcomes, confusion_figures, measure
 from retigrade.evaluation.summary import summarise
-from retigrade.grading.decide import softmax
+from retigrade.grading.probabilities import softmax
 
 
 def outcomes(truth, probabilities, graded=None):

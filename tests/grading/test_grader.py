@@ -5,7 +5,7 @@ from PIL import Image
 from samples import RETINA, SKIMAGE_DATA, encoded
 
 from retigrade import Grader
-from retigrade.grading.decide import choose_grade
+from retigrade.grading.probabilities import choose_grade
 
 OTHER_PICTURES = sorted(path for path in SKIMAGE_DATA.iterdir() if path.suffix in (".png", ".jpg") and path != RETINA)
 

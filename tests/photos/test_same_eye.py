@@ -72,6 +72,17 @@ def jpeg(pixels, **options):
     return encoded(pixels, "JPEG", quality=97, **options)
 
 
+def exif_jpeg(pixels):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Make] = "Camera"
+    contents = jpeg(pixels, exif=exif)
+    return contents[:2] + contents[contents.index(b"\xff\xe1") :]
+
+
+def bare(dicom):
+    return dicom[144 + int.from_bytes(dicom[140:144], "little") :]
+
+
 FORMS = {
     "jpeg": jpeg,
     "progressive jpeg": lambda p: jpeg(p, progressive=True),
@@ -90,6 +101,8 @@ FORMS = {
     "16-bit png": lambda p: deep(p, ".png"),
     "16-bit tiff": lambda p: deep(p, ".tiff"),
     "12 bits in a 16-bit tiff": lambda p: deep(p, ".tiff", 4095),
+    "10 bits in a 16-bit png": lambda p: deep(p, ".png", 1023),
+    "14 bits in a 16-bit png": lambda p: deep(p, ".png", 16383),
     "16-bit tiff, turned": lambda p: tiff(np.rot90(p).astype(np.uint16) * 257, extratags=[(274, "H", 1, 6)]),
     "planar tiff": lambda p: tiff(p.transpose(2, 0, 1), planarconfig="separate"),
     "opaque alpha": lambda p: encoded(Image.fromarray(p).convert("RGBA")),
@@ -110,6 +123,12 @@ FORMS = {
     "dicom, secondary capture": lambda p: as_dicom(
         p, SOPClassUID=uid.SecondaryCaptureImageStorage, syntax=uid.ImplicitVRLittleEndian
     ),
+    "dicom, no preamble": lambda p: as_dicom(p)[132:],
+    "dicom, bare data set": lambda p: bare(as_dicom(p, syntax=uid.ImplicitVRLittleEndian)),
+    "dicom, progressive jpeg": lambda p: as_dicom(
+        p, "YBR_FULL_422", jpeg(p, progressive=True), uid.JPEGBaseline8Bit
+    ).replace(b"1.2.840.10008.1.2.4.50", b"1.2.840.10008.1.2.4.55"),
+    "dicom, exif jpeg marked rgb": lambda p: as_dicom(p, "RGB", exif_jpeg(p), uid.JPEGBaseline8Bit),
     "dicom, ybr": lambda p: as_dicom(convert_color_space(p, "RGB", "YBR_FULL"), "YBR_FULL"),
     "dicom, 10 bits": lambda p: as_dicom(p.astype(np.uint16) * 4, bits=10),
     "dicom, 16 bits": lambda p: as_dicom(p.astype(np.uint16) * 257, bits=16),
@@ -133,6 +152,31 @@ def test_same_input_and_answer(form, retina, grader):
     clean, result = grader.grade(retina), grader.grade(source)
     assert (result.status, result.grade, result.action) == ("graded", clean.grade, clean.action)
     assert result.probabilities == pytest.approx(clean.probabilities, abs=0.05)
+
+
+@pytest.mark.parametrize(("kind", "narrower"), [("MPO", 0), ("TIFF", 0), ("TIFF", 16)])
+def test_two_photos_in_one_file_are_refused(retina, kind, narrower):
+    both = encoded(retina, kind, save_all=True, append_images=[Image.fromarray(retina[:, narrower:])])
+    for source in (both, Image.open(io.BytesIO(both))):
+        with pytest.raises(UnreadablePhotoError, match="holds 2 pictures"):
+            open_picture(source)
+
+
+OUT_OF_SCOPE = {
+    "side by side": lambda p: np.hstack([margins(p, 0)[400:-600, 850:-750]] * 2),
+    "touching": lambda p: np.hstack([p[:, 20:-20], p[:, 20:-20]]),
+    "one above the other": lambda p: np.vstack([p, p]),
+    "beside a smaller one": lambda p: np.hstack([p, np.pad(p[::2, ::2], ((185, 185), (30, 30), (0, 0)))]),
+    "dicom of both eyes": lambda p: as_dicom(p, ImageLaterality="B"),
+    "wide-field dicom": lambda p: as_dicom(p, SOPClassUID=uid.WideFieldOphthalmicPhotography3DCoordinatesImageStorage),
+}
+
+
+@pytest.mark.parametrize("form", OUT_OF_SCOPE)
+def test_only_one_ordinary_fundus_is_graded(form, retina, grader):
+    result = grader.grade(OUT_OF_SCOPE[form](retina))
+    assert (result.status, result.action) == ("ungradable", "retake")
+    assert ("wide-field" if "wide" in form else "more than one eye") in result.reason
 
 
 def test_a_form_that_would_be_misread_is_refused(retina):

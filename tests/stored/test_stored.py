@@ -1,46 +1,71 @@
 """What earlier releases wrote must still open. The samples beside this file never change."""
 
+import io
 import json
-import shutil
 import sqlite3
+import subprocess
+import tarfile
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+import torch
 from samples import RETINA, drawn_eye
 
-from retigrade import Grader
-from retigrade.models.folder import BUILT_IN_FOLDER, checksum, load_model
+from retigrade import Grader, train
+from retigrade.grading.runtime import Runtime
+from retigrade.models.folder import load_model
 from retigrade.photos.prepare import prepare
 from retigrade.photos.read import open_picture
-from retigrade.training.networks.network import saved_network
+from retigrade.screening.result import COLUMNS
+from retigrade.training.networks.network import as_batch, saved_network
 from retigrade.web.store import DATABASE_FILE, Store
 
 HERE = Path(__file__).parent
+CAT = RETINA.with_name("chelsea.png")
+OLD_BUILT_IN = "src/retigrade/models/builtin"
 
 
-def test_a_manifest_of_format_1(tmp_path):
-    """Today's networks stand in for that release's, which are too large to keep."""
-    folder = shutil.copytree(BUILT_IN_FOLDER, tmp_path / "model")
-    manifest = json.loads((HERE / "manifest-1.json").read_text())
-    (folder / "manifest.json").write_text(json.dumps(manifest | {"checksums": load_model().manifest.checksums}))
-    grader = Grader.load(folder)
-    assert grader.model.manifest.calibration.referral_threshold == 0.3
-    assert grader.grade(RETINA).status == "graded"
-    assert saved_network(grader.model).backbone.num_classes == 5
+def check_results(folder, expected):
+    """`expected` is what the release that wrote the folder gave, with and without the gate."""
+    photos = [*(drawn_eye(900 + grade, grade) for grade in range(5)), RETINA.read_bytes(), CAT.read_bytes()]
+    for gate, rows in zip((True, False), expected.values(), strict=True):
+        for result, row in zip(Grader.load(folder, gate=gate).grade_many(photos, explain=True), rows, strict=True):
+            heat = None if result.heat_map is None else float(result.heat_map.max())
+            found = result.as_row() | {"heat": heat, "model": result.model.replace("builtin", "built-in")}
+            assert found == pytest.approx(dict.fromkeys(COLUMNS) | row, abs=2e-3)
 
 
-def test_a_manifest_of_format_2(tmp_path):
-    manifest = json.loads((HERE / "manifest-2.json").read_text())
-    for name in manifest["ensemble"]["weights"]:
-        shutil.copytree(BUILT_IN_FOLDER, tmp_path / "members" / name)
-    checksums = {
-        name: checksum((tmp_path / name).read_bytes()) for name in manifest["checksums"] if (tmp_path / name).exists()
-    }
-    (tmp_path / "manifest.json").write_text(json.dumps(manifest | {"checksums": checksums}))
-    grader = Grader.load(tmp_path)
-    assert grader.model.manifest.weights == pytest.approx([0.7, 0.3])
-    assert list(grader.grade(RETINA).members) == ["builtin", "teacher"]
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_model_folder_gives_the_results_that_it_gave(version):
+    name = f"model-{version}"
+    assert load_model(HERE / name).manifest.format == version
+    check_results(HERE / name, json.loads((HERE / f"results-{version}.json").read_text())[name])
+
+
+def test_the_built_in_model_of_format_1(tmp_path):
+    """It is too large to keep twice, so it comes from the history."""
+    archive = subprocess.run(["git", "archive", "339d08f", OLD_BUILT_IN], cwd=HERE.parents[1], capture_output=True)
+    if archive.returncode:
+        pytest.skip("needs the repository's history")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(tmp_path, filter="data")
+    check_results(tmp_path / OLD_BUILT_IN, json.loads((HERE / "results-1.json").read_text())["built-in"])
+
+
+@pytest.mark.parametrize("name", ["model-1", "model-2/members/vit"])
+def test_old_weights_still_compute_what_their_graph_does(name):
+    model = load_model(HERE / name)
+    pixels = prepare(open_picture(drawn_eye(0, 2)), model.manifest.size).pixels
+    found = saved_network(model)(as_batch(torch.tensor(pixels[None])))["grade"][0].tolist()
+    assert found == pytest.approx(Runtime(model.files["network.onnx"])(pixels)["logits"].tolist(), abs=0.1)
+
+
+def test_an_old_model_gains_heads_and_keeps_its_gate(marked_tables, tmp_path):
+    tuned = train(marked_tables, tmp_path / "tuned", from_model=HERE / "model-1", settings={"epochs": 1}).folder
+    assert "lesions" in load_model(tuned).manifest.outputs
+    qualities = [Grader.load(folder).grade(drawn_eye(900)).quality for folder in (HERE / "model-1", tuned)]
+    assert qualities[0] == pytest.approx(qualities[1])
 
 
 def test_the_preparation_that_format_1_names():
@@ -63,4 +88,5 @@ def test_a_review_database_of_schema_1(tmp_path):
         0,
     )
     assert [review["reviewer"] for review in photo["reviews"]] == ["Grader 2", "Grader 1"]
+    assert (listed["urgent"], photo["outlines"]) == (True, {})
     assert photo["path"].parent == tmp_path / "photos/1"

@@ -8,6 +8,7 @@ import torch
 from pytorch_grad_cam import GradCAM
 from samples import drawn_eye
 
+from retigrade import Grader
 from retigrade.errors import RetigradeError
 from retigrade.evaluation.metrics import ranked_probability_score
 from retigrade.training.data.augment import augment as augment_labelled
@@ -100,11 +101,11 @@ def test_each_photo_is_standardised_alone():
     assert (means.tolist(), deviations.tolist()) == (pytest.approx([0] * 8, abs=1e-3), pytest.approx([1] * 8, abs=1e-3))
 
 
-def test_the_graphs_heat_map_is_grad_cam(grader, retina):
-    spotted = retina.copy()
-    spotted[200:230, 500:540] = spotted[500:520, 300:330] = (110, 20, 15)
-    result = grader.grade(spotted, explain=True)
+def test_the_graphs_heat_map_is_grad_cam(tiny_model):
+    grader = Grader.load(tiny_model, gate=False)
+    result = grader.grade(drawn_eye(900, 3), explain=True)
     network = saved_network(grader.model)
+    network.register_forward_hook(lambda _, __, outputs: outputs["grade"])
 
     def disease(logits):
         return logits[1:].softmax(0).detach() @ logits[1:] - logits[0]

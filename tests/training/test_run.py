@@ -7,6 +7,7 @@ import sys
 import time
 
 import pytest
+import safetensors.numpy
 from samples import RETINA, SET_TINY, TINY, command, run, save_data_set
 
 import retigrade
@@ -67,6 +68,15 @@ def test_fine_tuning_keeps_earlier_splits_and_leaves_out_bad_photos(tiny_model, 
     )
     assert before < after
     assert len(after) == len(dict(after))
+
+
+def test_frozen_layers_stay_as_they_were(tiny_model, drawn_table, tmp_path):
+    tuned = retigrade.train(
+        drawn_table, tmp_path / "m", from_model=tiny_model, settings={"epochs": 1, "frozen_layers": 2}
+    )
+    before, after = (safetensors.numpy.load_file(m / "weights.safetensors") for m in (tiny_model, tuned.folder))
+    same = {name.split(".conv")[0] for name in before if ".conv" in name and (before[name] == after[name]).all()}
+    assert same == {"backbone", "backbone.blocks.0.0"}
 
 
 def test_a_diverged_run_keeps_its_output_and_grades_nothing(drawn_table, tmp_path):

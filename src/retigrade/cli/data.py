@@ -56,8 +56,12 @@ def _show_metrics(title: str, metrics: dict[str, Any]) -> None:
     from retigrade.reports.pages import figure
 
     print(options.printable(f"{title}: {counted(metrics['photos'], 'photo')}, {metrics['graded']:,} graded"))
-    print(f"  accuracy {figure(metrics['accuracy'])}, kappa {figure(metrics['kappa'])}")
-    print("  referable:", ", ".join(f"{name} {figure(value)}" for name, value in metrics["referable"].items()))
+    if metrics["photos"]:
+        print(f"  accuracy {figure(metrics['accuracy'])}, kappa {figure(metrics['kappa'])}")
+    for output, figures in ({"referable": metrics.get("referable")} | metrics["outputs"]).items():
+        if figures:
+            shown = (f"{name} {value if isinstance(value, int) else figure(value)}" for name, value in figures.items())
+            print(f"  {output}:", ", ".join(shown))
 
 
 def _show_audit(audit: dict[str, Any]) -> None:

@@ -17,13 +17,14 @@ from retigrade.cli.options import printable
 from retigrade.datasets.records import TableOptions
 from retigrade.errors import DataError, RetigradeError
 from retigrade.grades import Eye
-from retigrade.grading.grader import Grader
-from retigrade.grading.grouping import group_results
-from retigrade.grading.result import ACTIONS_BY_URGENCY, COLUMNS, Result
 from retigrade.photos.find import list_folder
 from retigrade.progress import counted, first_few, log, track
 from retigrade.reports.journal import Journal
 from retigrade.reports.results import Row, WriteRow, csv_writer, results_file
+from retigrade.screening.decision import ACTIONS_BY_URGENCY
+from retigrade.screening.grader import Grader
+from retigrade.screening.grouping import group_results
+from retigrade.screening.result import COLUMNS, FIRST_COLUMNS, Result
 
 if TYPE_CHECKING:
     from retigrade.reports.worklist import Worklist
@@ -56,18 +57,18 @@ class GradingJob:
         actions: Counter[str] = Counter()
         kept = []
         with self._open_output() as write:
-            worklist = self._open_worklist()
+            worklist = self._open_worklist(grader)
             results: Iterable[Result] = self._grade(grader, photos, identities, worklist, journal)
             if self.by != "photo":
                 given = {str(photo) for photo, (patient, _) in identities.items() if patient}
                 results = group_results(results, self.by, given)
             for result in results:
                 write(result.as_row())
-                actions[result.action] += 1
+                actions.update([result.action, "urgent"] if result.decision.urgent else [result.action])
                 if worklist:
                     kept.append(result)
         if worklist:
-            worklist.finish(kept, self.by, grader.model)
+            worklist.finish(kept, self.by)
         if journal:
             journal.discard()
         statuses = ", ".join(
@@ -75,6 +76,8 @@ class GradingJob:
         )
         log.info("%s in %.1f s: %s", counted(len(photos), "file"), time.monotonic() - started, statuses)
         log.info("By %s: %s", self.by, ", ".join(f"{actions[action]:,} {action}" for action in ACTIONS_BY_URGENCY))
+        if actions["urgent"]:
+            log.info("Urgent: %s of the referrals", f"{actions['urgent']:,}")
         for name, path in (("Results", self.out), ("Worklist", worklist and worklist.page)):
             if path:
                 log.info("%s: %s", name, path)
@@ -114,7 +117,7 @@ class GradingJob:
         is_input = any(path.exists() and path.samefile(self.out) for path in (*self.paths, self.ids) if path)
         if self.out.suffix.lower() == ".csv" and not is_input:
             with self.out.open("rb") as file:
-                if file.readline(1000).strip() == ",".join(COLUMNS).encode():
+                if file.readline(1000).strip() in (",".join(header).encode() for header in (FIRST_COLUMNS, COLUMNS)):
                     return
             from retigrade.datasets.columns import open_table
 
@@ -142,12 +145,12 @@ class GradingJob:
 
         return Journal(self.out, f"{version('retigrade')} {grader.model.identity} {self.gate}")
 
-    def _open_worklist(self) -> "Worklist | None":
+    def _open_worklist(self, grader: Grader) -> "Worklist | None":
         if self.report is None:
             return None
         from retigrade.reports.worklist import Worklist
 
-        return Worklist(self.report)
+        return Worklist(self.report, grader.model)
 
     def _grade(
         self,
@@ -180,7 +183,7 @@ def _recalled(keys: dict[Path, str], journal: Journal, worklist: "Worklist | Non
     earlier = {}
     for photo, key in keys.items():
         result, pictures = journal.recall(key, photo) or (None, None)
-        if result and (worklist is None or (pictures and worklist.add_again(result, *pictures))):
+        if result and (worklist is None or (pictures and worklist.add_again(result, pictures))):
             earlier[photo] = result
     return earlier
 
@@ -189,4 +192,5 @@ def _say(row: Row) -> None:
     finding = f"grade {row['grade']}, {row['label']}" if row["status"] == "graded" else row["status"]
     chance = f"chance of grade 2 or worse {row['p_refer']:.0%}" if row["status"] == "graded" else None
     who = f" (patient {row['patient']})" if row["patient"] else ""
-    print(printable(f"{row['action']!s:8}{row['file']}{who}: {finding}; {row['reason'] or chance}"))
+    action = "URGENT" if row["urgent"] else row["action"]
+    print(printable(f"{action!s:8}{row['file']}{who}: {finding}; {row['reason'] or chance}"))

@@ -73,9 +73,11 @@ def calibrate(
     sensitivity: Annotated[float, typer.Option(help="The share of referable photos that must be referred.")] = 0.95,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Refit a model's probabilities and referral threshold on your own labelled photos."""
+    """Refit a model's probabilities and thresholds on your own labelled photos."""
     done = retigrade.calibrate(data, out, model=model, sensitivity=sensitivity, table=table, overwrite=overwrite)
     fit = done.calibration
     log.info("On %d photos: temperature %s, referral threshold %s", fit.photos, fit.temperature, fit.referral_threshold)
+    if fit.thresholds:
+        log.info("Other thresholds: %s", ", ".join(f"{name} {value}" for name, value in fit.thresholds.items()))
     log.info("Model: %s", out)
     raise typer.Exit(1 if done.unreadable else 0)

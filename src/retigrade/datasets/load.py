@@ -1,7 +1,7 @@
 """Read one or more data sets as one."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -40,11 +40,11 @@ def load_data(data: Data, options: TableOptions | None = None) -> Dataset:
     return whole
 
 
-def graded_photos(dataset: Dataset, or_findings: bool = False) -> list[LabelledPhoto]:
-    """The photos that can be scored or, with `or_findings`, learned from; the log says what was left out."""
-    usable = [photo for photo in dataset.photos if photo.grade is not None or (or_findings and photo.findings)]
+def graded_photos(dataset: Dataset, or_findings: Collection[str] = ()) -> list[LabelledPhoto]:
+    """The photos that have a grade, or one of those findings; the log says what was left out."""
+    usable = [p for p in dataset.photos if p.grade is not None or not p.findings.keys().isdisjoint(or_findings)]
     missing = f"{counted(len(dataset.missing), 'listed photo')} not found: {first_few(dataset.missing)}"
-    if all(photo.grade is None for photo in usable):
+    if not usable:
         where = f"; {missing}. Photos must lie in or below their table's folder." if dataset.missing else ""
         raise DataError(
             f"the data holds no photo with a grade{where or '. If a table has grades, name them with --grade-column.'}"

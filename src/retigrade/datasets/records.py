@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from retigrade.grades import GRADE_COUNT, Eye
+from retigrade.grades import GRADE_COUNT, LANDMARKS, LESIONS, Eye
 
 Split = Literal["train", "val", "test"]
 #: Yes or no; a mask's file, or False where none was found; or a point, in shares of the photo's width and height.
 Finding = bool | Path | tuple[float, float]
+#: Those that describe the eye. A photo may also be marked `gradable` or not.
+EYE_FINDINGS = ("oedema", "other_disease", *LESIONS, *LANDMARKS, "disc_mask")
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,12 @@ class LabelledPhoto:
     eye: Eye | None = None
     #: Its whole row, by column key.
     cells: Mapping[str, str] = field(default_factory=dict)
-    #: What else is known: `gradable`, `oedema`, `other_disease`, each of LESIONS and LANDMARKS, and `disc_mask`.
+    #: What else is known.
     findings: Mapping[str, Finding] = field(default_factory=dict)
+
+    @property
+    def is_healthy(self) -> bool:
+        return self.grade == 0 and not any(self.findings.get(name) for name in ("other_disease", "oedema", *LESIONS))
 
     @property
     def masks(self) -> list[Path]:

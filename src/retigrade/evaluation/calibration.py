@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 
 from retigrade.grades import FIRST_REFERABLE_GRADE
-from retigrade.grading.decide import Floats, softmax
+from retigrade.grading.probabilities import Floats, softmax
 from retigrade.models.manifest import Calibration
 
 LOG_TEMPERATURES = (-2, 3)

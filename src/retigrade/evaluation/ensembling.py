@@ -14,14 +14,15 @@ from retigrade.datasets.records import LabelledPhoto, TableOptions
 from retigrade.errors import DataError, RetigradeError
 from retigrade.evaluation.calibration import fit_calibration
 from retigrade.evaluation.metrics import Outcomes, confusion_matrix, headline, one_grade_failure, rounded
-from retigrade.evaluation.scoring import Scored, photos_to_fit_on, score, without_seen
+from retigrade.evaluation.scoring import Scored, photos_to_fit_on, score, with_thresholds, without_seen
+from retigrade.evaluation.thresholds import FIRST_THRESHOLDS
 from retigrade.evaluation.weights import Aim, search_weights
 from retigrade.files import Location
-from retigrade.grading.decide import Floats, combine
-from retigrade.grading.grader import Grader
+from retigrade.grading.probabilities import Floats, combine
 from retigrade.models.folder import Model, check_free, checksum, load_model, member_files, save_model
 from retigrade.models.manifest import FORMAT, MOST_MEMBERS, Calibration, Combination, Ensemble, Manifest
 from retigrade.models.record import Record, load_record, save_record
+from retigrade.screening.grader import Grader
 
 _FEWEST_PHOTOS = 10
 
@@ -74,8 +75,12 @@ def ensemble(
 
 def score_members(members: Mapping[str, Model], photos: list[LabelledPhoto]) -> Scored:
     """Each result holds every member's probabilities. The gate is off, so that all photos count."""
+    return score(photos, Grader(_untuned(members), gate=False))
+
+
+def _untuned(members: Mapping[str, Model]) -> Model:
     manifest = _manifest(members, Ensemble(combination="mean", weights=dict.fromkeys(members, 1.0)))
-    return score(photos, Grader(Model(Path(), manifest, "untuned", b"", {}, dict(members)), gate=False))
+    return Model(Path(), manifest, "untuned", b"", {}, dict(members))
 
 
 def member_probabilities(scored: Scored) -> Floats:
@@ -101,6 +106,10 @@ def save_ensemble(
     mean = combine(probabilities, weights, combination, rule)[0]
     calibration = fit_calibration(np.log(mean), truth, sensitivity, highest_threshold)
     calibrated, grades = combine(probabilities, weights, combination, rule, calibration.temperature)
+    # The other outputs are one member's, and keep its thresholds.
+    calibration = with_thresholds(calibration, {"urgent": FIRST_THRESHOLDS["urgent"]}, scored, calibrated)
+    inherited = _untuned(members).reader.manifest.calibration.thresholds
+    calibration = calibration.model_copy(update={"thresholds": inherited | calibration.thresholds})
     outcomes = Outcomes.all_graded(truth, grades, calibrated)
     failures = (f"its member {name}'s {m.manifest.failure}" for name, m in members.items() if m.manifest.failure)
     files = member_files(members)

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retigrade.grades import FIRST_REFERABLE_GRADE, GRADE_COUNT, GRADE_LABELS
-from retigrade.grading.decide import Floats
-from retigrade.grading.result import Result
+from retigrade.grading.probabilities import Floats
+from retigrade.screening.result import Result
 
 Figures = dict[str, float]
 Flags = NDArray[np.bool_]
@@ -48,10 +48,7 @@ class Outcomes:
     @cached_property
     def ranks(self) -> dict[int, NDArray[np.intp]]:
         """By grade: each photo's rank in the chance of that grade or worse."""
-        return {
-            first: np.unique(self.probabilities[:, first:].sum(axis=1), return_inverse=True)[1]
-            for first in (1, FIRST_REFERABLE_GRADE)
-        }
+        return {first: ranks_of(self.probabilities[:, first:].sum(axis=1)) for first in (1, FIRST_REFERABLE_GRADE)}
 
     @cached_property
     def confidence(self) -> Floats:
@@ -69,10 +66,10 @@ def measure(outcomes: Outcomes, counts: Floats | None = None) -> Figures:
         ("any_retinopathy", 1, outcomes.grade > 0),
     ):
         diseased = outcomes.truth >= first
-        figures |= _screening(name, diseased, flagged, graded)
+        figures |= screening_figures(diseased, flagged, graded, f"{name}.")
         figures[f"{name}.auc"] = area_under_roc(outcomes.ranks[first], diseased, graded)
     referable = outcomes.truth >= FIRST_REFERABLE_GRADE
-    figures |= _screening("referable_with_retakes", referable, outcomes.refer | ~outcomes.graded, counts)
+    figures |= screening_figures(referable, outcomes.refer | ~outcomes.graded, counts, "referable_with_retakes.")
     photos, stated, right = reliability(outcomes, graded)
     figures["calibration_error"] = float(_ratio(np.abs(stated - right).sum(), photos.sum()))
     figures["ungraded_share"] = float(1 - _ratio(graded.sum(), counts.sum()))
@@ -161,12 +158,17 @@ def reliability(outcomes: Outcomes, counts: Floats) -> list[NDArray[Any]]:
     return [np.bincount(bins, weights, _CALIBRATION_BINS) for weights in sums]
 
 
-def _screening(name: str, diseased: Flags, flagged: Flags, counts: Floats) -> Figures:
+def screening_figures(diseased: Flags, flagged: Flags, counts: Floats, prefix: str = "") -> Figures:
     cleared, false_alarms, missed, found = np.bincount(2 * diseased + flagged, counts, 4)
     return {
-        f"{name}.sensitivity": float(_ratio(found, found + missed)),
-        f"{name}.specificity": float(_ratio(cleared, cleared + false_alarms)),
+        f"{prefix}sensitivity": float(_ratio(found, found + missed)),
+        f"{prefix}specificity": float(_ratio(cleared, cleared + false_alarms)),
     }
+
+
+def ranks_of(scores: Floats) -> NDArray[np.intp]:
+    """Equal scores share a rank."""
+    return np.unique(scores, return_inverse=True)[1]
 
 
 def _ratio(part: Any, whole: Any) -> Floats:

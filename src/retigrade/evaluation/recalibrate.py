@@ -1,4 +1,4 @@
-"""Refit a model's calibration and referral threshold on a clinic's own photos."""
+"""Refit a model's calibration and thresholds on a clinic's own photos."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +9,14 @@ from retigrade.datasets.load import Data, graded_photos, load_data
 from retigrade.datasets.records import TableOptions
 from retigrade.errors import DataError, RetigradeError
 from retigrade.evaluation.calibration import fit_calibration
-from retigrade.evaluation.scoring import photos_to_fit_on, score, without_seen
+from retigrade.evaluation.scoring import photos_to_fit_on, score, with_thresholds, without_seen
 from retigrade.files import Location
 from retigrade.grades import FIRST_REFERABLE_GRADE
-from retigrade.grading.grader import Grader
+from retigrade.grading.probabilities import softmax
 from retigrade.models.folder import check_free, save_model
 from retigrade.models.manifest import Calibration
 from retigrade.models.record import load_record, save_record
+from retigrade.screening.grader import Grader
 
 _FEWEST_OF_EACH_KIND = 20
 
@@ -57,6 +58,9 @@ def calibrate(
     manifest = grader.model.manifest
     logits = np.log(used.outcomes.probabilities + 1e-300) * manifest.calibration.temperature
     calibration = fit_calibration(logits, truth, sensitivity)
+    calibration = with_thresholds(
+        calibration, manifest.calibration.thresholds, used, softmax(logits, calibration.temperature)
+    )
     record = record.extended(used.photos, ["val" for _ in used.photos], used.fingerprints)
     save_record(folder, manifest.weights_checksum, record)
     save_model(folder, manifest.model_copy(update={"calibration": calibration}), grader.model.files)

@@ -1,6 +1,7 @@
 """Grade labelled photos, leaving out those that the model has seen."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,13 +14,19 @@ from retigrade.datasets.splits import related_groups
 from retigrade.datasets.values import key
 from retigrade.errors import DataError
 from retigrade.evaluation.metrics import Outcomes
+from retigrade.evaluation.outputs import Measured, measure_marks, output_figures
 from retigrade.evaluation.summary import summarise
-from retigrade.grading.grader import Grader
-from retigrade.grading.result import Result
+from retigrade.evaluation.thresholds import refit_thresholds
+from retigrade.grades import LESIONS
+from retigrade.grading.probabilities import Floats
+from retigrade.grading.signs import strengths_of
+from retigrade.models.manifest import Calibration
 from retigrade.models.record import Record
 from retigrade.parallel import ordered_map
 from retigrade.photos.fingerprint import FINGERPRINT_BYTES, fingerprint
 from retigrade.progress import counted, first_few, log, track
+from retigrade.screening.grader import Grader
+from retigrade.screening.result import Result
 
 _MOST_BREAKDOWN_VALUES = 200
 
@@ -30,17 +37,26 @@ class Scored:
     results: list[Result]
     fingerprints: Fingerprints
     groups: Indices
+    marks: list[Measured]
 
     def only(self, positions: Indices) -> "Scored":
         photos, results = [self.photos[at] for at in positions], [self.results[at] for at in positions]
-        return Scored(photos, results, self.fingerprints[positions], self.groups[positions])
+        return Scored(
+            photos, results, self.fingerprints[positions], self.groups[positions], [self.marks[at] for at in positions]
+        )
 
     @cached_property
     def outcomes(self) -> Outcomes:
         return Outcomes.of([photo.grade for photo in self.photos], self.results)
 
     def summary(self) -> dict[str, Any]:
-        return summarise(self.outcomes, self.groups)
+        """The grade's figures, where any photo has one, and under `outputs` the others."""
+        graded = self.with_grades()
+        figures = summarise(graded.outcomes, graded.groups) if graded.photos else {"photos": 0, "graded": 0}
+        return figures | {"outputs": output_figures(self.photos, self.results, self.marks)}
+
+    def with_grades(self) -> "Scored":
+        return self.only(np.flatnonzero([photo.grade is not None for photo in self.photos]))
 
     def unreadable(self) -> list[Result]:
         return [result for result in self.results if result.status == "unreadable"]
@@ -56,13 +72,16 @@ def photos_to_fit_on(photos: list[LabelledPhoto]) -> list[LabelledPhoto]:
 
 def score(photos: list[LabelledPhoto], grader: Grader) -> Scored:
     fingerprints = np.zeros((len(photos), FINGERPRINT_BYTES), np.uint8)
-    results = []
-    graded = ordered_map(grader.examine, (photo.path for photo in photos))
-    for position, (result, photo) in enumerate(zip(track(graded, len(photos), "Grading"), photos, strict=True)):
+
+    def visit(position: int) -> tuple[Result, Measured]:
+        photo = photos[position]
+        result = grader.examine(photo.path, explain=not photo.findings.keys().isdisjoint(LESIONS))
         if result.prepared:
             fingerprints[position] = fingerprint(result.prepared.pixels)
-        results.append(replace(result.without_pictures(), patient=photo.patient, eye=photo.eye))
-    scored = Scored(photos, results, fingerprints, related_groups(photos, fingerprints))
+        return replace(result.without_pictures(), patient=photo.patient, eye=photo.eye), measure_marks(photo, result)
+
+    results, marks = zip(*track(ordered_map(visit, range(len(photos))), len(photos), "Grading"), strict=True)
+    scored = Scored(photos, list(results), fingerprints, related_groups(photos, fingerprints), list(marks))
     if unreadable := scored.unreadable():
         causes = first_few(f"{result.file} ({result.reason})" for result in unreadable)
         log.warning("Could not read %s: %s", counted(len(unreadable), "photo"), causes)
@@ -89,6 +108,16 @@ def without_seen(scored: Scored, record: Record, *seen_splits: str) -> Scored:
             "Left out %s that the model was trained on, or of the same patients", counted(related.sum(), "photo")
         )
     return scored.only(np.flatnonzero(~related))
+
+
+def with_thresholds(
+    calibration: Calibration, thresholds: Mapping[str, float], scored: Scored, probabilities: Floats
+) -> Calibration:
+    """Refit those on the scored photos, whose grades now have these probabilities."""
+    strengths = [
+        result.strengths | strengths_of({}, each) for result, each in zip(scored.results, probabilities, strict=True)
+    ]
+    return calibration.model_copy(update={"thresholds": refit_thresholds(thresholds, scored.photos, strengths)})
 
 
 def positions_by_value(photos: list[LabelledPhoto], column: str) -> dict[str, Indices]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from retigrade.evaluation.metrics import ranked_probability_score
 from retigrade.grades import GradeRule
-from retigrade.grading.decide import Floats, choose_grade
+from retigrade.grading.probabilities import Floats, choose_grade
 
 #: What the weights are chosen for: the ranked probability score, or accuracy with that score for its ties.
 Aim = Literal["score", "accuracy"]

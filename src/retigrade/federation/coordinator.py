@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from retigrade.evaluation.metrics import one_grade_failure, rounded
+from retigrade.evaluation.thresholds import FIRST_THRESHOLDS
 from retigrade.federation.aggregation import ServerAdam, Weights, average, fault_in
 from retigrade.federation.kits import Kit, open_kit
 from retigrade.federation.ledger import Ledger, Round
@@ -80,6 +81,7 @@ class Coordinator:
     ) -> None:
         self._kit, self._folder, self._run_folder = kit, folder, make_run_folder(folder)
         self._recipe, self._lineage = with_lineage(recipe, {"start": start} if start else {})
+        self._thresholds = start.manifest.calibration.thresholds if start else {}
         self._roster = Roster(kit.card.sites, watch)
         checkpoint = self._run_folder / "checkpoint.npz"
         identity = recipe.settings("publishing", *_PATIENCE_WITH_SITES) | {"data": data_digest}
@@ -184,7 +186,12 @@ class Coordinator:
         fields, weights = self._work(ledger.best)
         return Finish(
             **fields,
-            calibration=Calibration(temperature=temperature, referral_threshold=threshold, photos=total.photos),
+            calibration=Calibration(
+                temperature=temperature,
+                referral_threshold=threshold,
+                photos=total.photos,
+                thresholds={"urgent": FIRST_THRESHOLDS["urgent"]} | self._thresholds,
+            ),
             training=training | self._lineage,
             failure=one_grade_failure(total.matrix, taught),
         ), weights

@@ -10,7 +10,7 @@ from retigrade.datasets.duplicates import Indices
 from retigrade.datasets.splits import members_of
 from retigrade.errors import RetigradeError
 from retigrade.grades import GRADE_COUNT
-from retigrade.grading.decide import Floats
+from retigrade.grading.probabilities import Floats
 
 Partition = Literal["even", "paper", "dirichlet"]
 

@@ -18,7 +18,7 @@ from retigrade.evaluation.metrics import (
     ranked_probability_score,
 )
 from retigrade.grades import FIRST_REFERABLE_GRADE, GRADE_COUNT, GradeRule
-from retigrade.grading.decide import Floats, choose_grade, softmax
+from retigrade.grading.probabilities import Floats, choose_grade, softmax
 
 _GRID = np.linspace(*LOG_TEMPERATURES, 51)
 # Each bin's lowest chance. They are even in the odds' logarithm, since most photos lie near 0 or 1.

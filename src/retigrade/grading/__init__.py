@@ -1,1 +1,1 @@
-"""Photos -> results: the networks, the quality gate, calibration and referral."""
+"""One photo -> findings: the networks, the quality gate and calibration."""

@@ -1,10 +1,12 @@
 """The quality gate: which pictures get no grade, and what to tell the photographer."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
-from retigrade.grading.decide import Floats
+from retigrade.grading.findings import Findings
+from retigrade.grading.probabilities import Floats
 from retigrade.photos.prepare import Prepared
 
 #: What each value of a network's `quality` output is the chance of.
@@ -13,6 +15,9 @@ ADVICE = {
     "blank": "no retina in the picture: it is blank, or the eye is a tiny part of it; check the flash and lens cap",
     "small": "too small: send the photo as the camera saved it, not a thumbnail",
     "partial": "much of the field is missing: keep the eyelid clear, centre the pupil and do not crop, then retake",
+    "several": "more than one eye in the picture: save each eye's photo as a file of its own",
+    "widefield": "a wide-field photograph: only ordinary fundus photographs, of about 45 degrees, are graded",
+    "off_target": "neither the disc nor the macula is in view: have the patient look at the target, then retake",
     "grey": "not in colour: take a colour fundus photograph, not a red-free one or a scan",
     "not_fundus": "not a colour fundus photograph: check that this is the right file",
     "dark": "too dark: raise the flash, let the pupil widen and keep the eyelid clear, then retake",
@@ -24,20 +29,31 @@ _SMALLEST_FIELD = 128
 _LEAST_COVERAGE = 0.55  # cameras that cut off the top and bottom leave over 0.7
 _LEAST_COLOUR = 1.5
 _DARK_LEVEL = 24
+_PLAINLY_REFERABLE = 0.9
 
 
 def plain_fault(prepared: Prepared) -> str | None:
-    """Faults that need no network."""
+    """Those that need no network, by their names in ADVICE."""
     if math.sqrt(math.prod(prepared.field_size)) < _SMALLEST_FIELD:
-        return ADVICE["small"]
+        return "small"
     sample = prepared.pixels[::8, ::8]
     if np.ptp(sample, axis=2).mean() < _LEAST_COLOUR:
-        return ADVICE["dark" if sample.mean() < _DARK_LEVEL else "grey"]
-    return ADVICE["partial"] if prepared.coverage < _LEAST_COVERAGE else None
+        return "dark" if sample.mean() < _DARK_LEVEL else "grey"
+    if prepared.coverage < _LEAST_COVERAGE:
+        return "partial"
+    return "several" if prepared.has_others else None
 
 
 def likeliest_fault(quality: Floats) -> str:
     chances = dict(zip(QUALITY_CLASSES[1:], quality[1:].tolist(), strict=True))
     # A badly blurred eye hardly looks like one, and "wrong file" would not help its photographer.
     chances["not_fundus"] /= 2
-    return ADVICE[max(chances, key=chances.__getitem__)]
+    return max(chances, key=chances.__getitem__)
+
+
+def shows_plain_disease(found: Findings, fault: str, thresholds: Mapping[str, float]) -> bool:
+    """Whether a refused picture is an eye to refer. Anything can get a high grade, so it takes lesions and a disc."""
+    kinds = thresholds.keys() & found.strengths.keys() & {"haemorrhages", "hard_exudates", "laser_scars"}
+    has_lesions = any(found.strengths[kind] >= thresholds[kind] for kind in kinds)
+    is_eye = fault not in ("not_fundus", "off_target", "grey", "small") or bool(found.disc and found.fovea)
+    return has_lesions and is_eye and (found.p_refer or 0) >= _PLAINLY_REFERABLE

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retigrade.errors import ModelError
-from retigrade.grading.decide import STRONG_EVIDENCE, Floats, disease_map, softmax
+from retigrade.grading.probabilities import STRONG_EVIDENCE, Floats, disease_map, softmax
 from retigrade.grading.runtime import Runtime
 from retigrade.models.folder import Model
 from retigrade.models.manifest import HEAT_FILE, NETWORK_FILE

@@ -2,7 +2,7 @@
 
 import onnxruntime
 
-from retigrade.grading.decide import Floats
+from retigrade.grading.probabilities import Floats
 from retigrade.photos.picture import Pixels
 
 

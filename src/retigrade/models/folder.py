@@ -41,6 +41,11 @@ class Model:
     def networks(self) -> list["Model"]:
         return list(self.members.values()) or [self]
 
+    @property
+    def reader(self) -> "Model":
+        """The network whose heads say all but the grade: the first of those with the most."""
+        return max(self.networks, key=lambda network: len(network.manifest.calibration.thresholds))
+
 
 def load_model(location: Location | None = None) -> Model:
     """None and "built-in" mean the model inside the package."""

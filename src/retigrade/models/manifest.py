@@ -57,6 +57,8 @@ class Calibration(_Part):
     referral_threshold: Threshold
     #: How many photos the two were fitted on.
     photos: int
+    #: For `urgent`, each kind of lesion and the other heads. An output that has none is not used.
+    thresholds: dict[str, Threshold] = {}
 
 
 class Ensemble(_Part):

@@ -1,12 +1,14 @@
 """DICOM photographs."""
 
+from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
 import pydicom
+import simplejpeg
+from pydicom import uid
 from pydicom.encaps import get_frame
 from pydicom.pixels import apply_color_lut, get_decoder, pixel_array
-from pydicom.uid import JPEGBaseline8Bit, JPEGLossless, JPEGLosslessSV1
 
 from retigrade.errors import UnreadablePhotoError
 from retigrade.grades import Eye
@@ -14,42 +16,64 @@ from retigrade.photos.jpeg import decode_jpeg, from_jpeg
 from retigrade.photos.picture import Picture, check_single, check_size, from_array
 
 _EYES: dict[str, Eye] = {"L": "left", "R": "right"}
+_WIDEFIELD_CLASSES = (
+    uid.WideFieldOphthalmicPhotographyStereographicProjectionImageStorage,
+    uid.WideFieldOphthalmicPhotography3DCoordinatesImageStorage,
+)
+# Baseline and extended JPEG, and the retired progressive kinds, which some converters still write.
+_LOSSY_JPEG = tuple(f"1.2.840.10008.1.2.4.{number}" for number in (50, 51, 53, 55))
 
 
 def read_patient_and_eye(file: BinaryIO) -> tuple[str | None, Eye | None]:
     header = _read_header(file)
-    laterality = header.get("ImageLaterality") or header.get("Laterality")
-    return str(header.get("PatientID") or "").strip() or None, _EYES.get(str(laterality))
+    return str(header.get("PatientID") or "").strip() or None, _EYES.get(_laterality(header))
+
+
+def _laterality(header: pydicom.Dataset) -> str:
+    return str(header.get("ImageLaterality") or header.get("Laterality"))
 
 
 def _read_header(file: BinaryIO) -> pydicom.Dataset:
     file.seek(0)
-    return pydicom.dcmread(file, stop_before_pixels=True)
+    return pydicom.dcmread(file, stop_before_pixels=True, force=True)
 
 
 def read_dicom(file: BinaryIO) -> Picture:
     header = _read_header(file)
     if not header.get("Rows") or not header.get("Columns"):
         raise UnreadablePhotoError("the DICOM file holds no picture")
-    width, height = header.Columns, header.Rows
-    check_size(width, height)
+    check_size(header.Columns, header.Rows)
     check_single(int(header.get("NumberOfFrames") or 1))
     file.seek(0)
-    dataset = pydicom.dcmread(file)
+    picture = _picture(pydicom.dcmread(file, force=True))
+    if header.get("SOPClassUID") in _WIDEFIELD_CLASSES:
+        return replace(picture, out_of_scope="widefield")
+    return replace(picture, out_of_scope="several") if _laterality(header) == "B" else picture
+
+
+def _picture(dataset: pydicom.FileDataset) -> Picture:
     if "PixelData" not in dataset:
         raise UnreadablePhotoError("truncated or corrupt: the DICOM file ends before its pixels do")
+    if "TransferSyntaxUID" not in dataset.file_meta:  # a bare data set, which can only be uncompressed
+        is_implicit = dataset.original_encoding[0]
+        dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if is_implicit else uid.ExplicitVRLittleEndian
+    width, height = dataset.Columns, dataset.Rows
     colours, syntax = dataset.PhotometricInterpretation, dataset.file_meta.TransferSyntaxUID
-    if syntax in (JPEGLossless, JPEGLosslessSV1) and (colours, dataset.BitsStored) == ("RGB", 8):
-        # pydicom has no decoder for it, and it cannot be decoded at reduced size.
-        return from_array(decode_jpeg(get_frame(dataset.PixelData, 0, number_of_frames=1), width, height, 1))
-    if not _can_decode(syntax):
-        raise UnreadablePhotoError(f"DICOM in {syntax.name} is not supported; export it uncompressed")
-    if syntax == JPEGBaseline8Bit:
+    is_lossless = syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1)
+    if (is_lossless or syntax in _LOSSY_JPEG) and dataset.BitsStored == 8:
         frame = get_frame(dataset.PixelData, 0, number_of_frames=1)
-        # A JFIF marker means YCbCr whatever the DICOM header says, as pydicom also holds.
-        if colours.startswith("YBR") or frame[6:10] == b"JFIF":
+        if is_lossless:  # pydicom has no decoder for it, and it cannot be decoded at reduced size
+            if colours.startswith("YBR") or simplejpeg.decode_jpeg_header(frame, strict=False)[2] == "YCbCr":
+                raise UnreadablePhotoError(
+                    "DICOM in lossless JPEG with YBR colours is not supported; export it uncompressed"
+                )
+            return from_array(decode_jpeg(frame, width, height, 1))
+        # A JFIF or Exif marker means YCbCr whatever the DICOM header says.
+        if colours.startswith("YBR") or frame[6:10] in (b"JFIF", b"Exif") or syntax != uid.JPEGBaseline8Bit:
             return from_jpeg(frame, width, height)
         decode_jpeg(frame, width, height, 8)  # pydicom's decoder would not notice damage
+    if not _can_decode(syntax):
+        raise UnreadablePhotoError(f"DICOM in {syntax.name} is not supported; export it uncompressed")
     samples = pixel_array(dataset)
     if colours == "PALETTE COLOR":
         samples = apply_color_lut(samples, dataset)

@@ -1,6 +1,6 @@
 """Find the camera's field of view: an ellipse, often with flat sides."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cv2
@@ -14,6 +14,8 @@ _Points = NDArray[np.floating]
 
 _SMALLEST_SHARE_OF_FRAME = 0.08
 _SMALLEST_SIDE = 16
+_SECOND_FIELD = 0.2  # of the largest one's area; captions are smaller
+_WIDEST = 1.75  # two fields that touch make one shape, wider than any camera's frame
 _EDGES = (slice(0, 4), slice(-4, None))
 _OUTLINE_POINTS = 192
 # Fixed draws: the same photo always gives the same field.
@@ -26,6 +28,8 @@ class Field:
 
     box: Box
     ellipse: Box | None
+    #: The picture holds a second field.
+    has_others: bool = False
 
     @property
     def short_side(self) -> float:
@@ -52,7 +56,7 @@ def find_field(pixels: Pixels) -> Field | None:
     inner = _find_outermost(pixels[top:bottom, left:right])
     if inner is None or inner.ellipse is None or inner.short_side < field.short_side / 2:
         return field
-    return Field(_moved(inner.box, left, top), _moved(inner.ellipse, left, top))
+    return Field(_moved(inner.box, left, top), _moved(inner.ellipse, left, top), inner.has_others or field.has_others)
 
 
 def _moved(box: Box, right: int, down: int) -> Box:
@@ -66,9 +70,25 @@ def _find_outermost(pixels: Pixels) -> Field | None:
     outlines, _ = cv2.findContours(lit, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
     if not outlines:
         return None
-    outline = max(outlines, key=cv2.contourArea)[:, 0] + 0.5
+    *others, largest = sorted(outlines, key=cv2.contourArea)
+    outline = largest[:, 0] + 0.5
     if np.ptp(outline, axis=0).min() < max(_SMALLEST_SIDE, _SMALLEST_SHARE_OF_FRAME * min(lit.shape)):
         return None
+    field = _fit_field(outline)
+    is_round = (
+        _is_round(other) for other in others if cv2.contourArea(other) > _SECOND_FIELD * cv2.contourArea(largest)
+    )
+    sides = np.ptp(outline, axis=0)
+    return replace(field, has_others=any(is_round) or bool(sides.max() > _WIDEST * sides.min()))
+
+
+def _is_round(outline: NDArray[Any]) -> bool:
+    """A bar of text beside the photo is no second eye."""
+    sides = np.ptp(outline[:, 0], axis=0)
+    return bool(sides.max() < _WIDEST * sides.min() and cv2.contourArea(outline) < 0.96 * sides.prod())
+
+
+def _fit_field(outline: _Points) -> Field:
     ellipse = _fit_ellipse(outline)
     if ellipse is None:
         return Field(_bounds(outline), None)

@@ -28,6 +28,11 @@ def read_mask(path: Path, photo_aspect: float) -> NDArray[np.bool_]:
     return marked
 
 
+def on_grid(mask: NDArray[np.bool_], side: int) -> NDArray[np.bool_]:
+    """True for each cell that the mask touches."""
+    return np.asarray(cv2.resize(mask.astype(np.float32), (side, side), interpolation=cv2.INTER_AREA) > 0)
+
+
 def prepare_mask(mask: NDArray[np.bool_], box: Box, size: int) -> NDArray[np.bool_]:
     """Cut it out as its photo was, from that one's `Prepared.box`."""
     left, top, right, bottom = np.rint(np.clip(box, 0, 1) * np.tile(mask.shape[::-1], 2)).astype(int)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import cv2
 import numpy as np
@@ -21,6 +21,8 @@ class Picture:
     short_side: int
     #: Upright 8-bit RGB, shrunk by the given power of two.
     reduced: Callable[[int], Pixels]
+    #: What its header says that it is, if that is not one eye's ordinary photo.
+    out_of_scope: Literal["several", "widefield"] | None = None
 
 
 def check_size(width: int, height: int) -> None:
@@ -78,8 +80,8 @@ def _to_eight_bits(samples: NDArray[Any]) -> Pixels:
     brightest = samples.max()
     if not (samples.min() >= 0 and brightest <= 65535):
         raise UnreadablePhotoError("pixel values must lie between 0 and 65535")
-    # Cameras keep 12 bits in a 16-bit sample without saying so; read as 16 they would be black.
-    white = next(level for level in (1, 255, 4095, 65535) if brightest <= level)
+    # Cameras keep 10, 12 or 14 bits in a 16-bit sample without saying so; read as 16 they would be black.
+    white = next(level for level in (1, 255, 1023, 4095, 16383, 65535) if brightest <= level)
     scaled = cv2.convertScaleAbs(
         samples if samples.dtype == np.uint16 else samples.astype(np.float32), alpha=255 / white
     )

@@ -26,6 +26,8 @@ class Prepared:
     field_size: tuple[float, float]
     #: See Field.coverage.
     coverage: float
+    #: The picture holds a second field, which was left out.
+    has_others: bool
 
     @property
     def aspect(self) -> float:
@@ -54,7 +56,13 @@ def prepare(picture: Picture, size: int) -> Prepared | None:
     rim = (high - low) * _RIM
     left, top, right, bottom = (np.array([low + rim, high - rim]) / pixels.shape[1::-1]).ravel().tolist()
     width, height = ((high - low) * factor).tolist()
-    return Prepared(_cut_out(pixels, field, rim, size), (left, top, right, bottom), (width, height), field.coverage)
+    return Prepared(
+        _cut_out(pixels, field, rim, size),
+        (left, top, right, bottom),
+        (width, height),
+        field.coverage,
+        field.has_others,
+    )
 
 
 def reduction_for(side: float, size: int) -> int:

@@ -5,12 +5,13 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile, ImageSequence, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from retigrade.errors import UnreadablePhotoError
 from retigrade.grades import Eye
@@ -22,6 +23,8 @@ PhotoSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 # Room for the largest picture, uncompressed, in 16-bit RGBA.
 _MAX_FILE_BYTES = MAX_MEGAPIXELS * 1_000_000 * 9
 _PILLOW_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
+_MP_ENTRIES = 0xB002
+_LARGEST_PREVIEW = 0.5  # of the picture's pixels
 # EXIF orientation -> (mirror first, quarter turns anticlockwise)
 _TO_UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
 
@@ -35,11 +38,12 @@ def open_picture(source: PhotoSource) -> Picture:
             picture = from_array(source)
         elif isinstance(source, Image.Image):
             check_size(*source.size)
+            check_single(_count_pictures(source))
             picture = _upright(_from_pillow(source), source)
         else:
             with _open_file(source) as file:
                 picture = _from_file(file)
-    return Picture(picture.short_side, _as_unreadable()(picture.reduced))
+    return replace(picture, reduced=_as_unreadable()(picture.reduced))
 
 
 def read_dicom_identity(source: PhotoSource) -> tuple[str | None, Eye | None]:
@@ -83,8 +87,10 @@ def _open_file(source: str | os.PathLike[str] | bytes) -> BinaryIO:
 
 
 def _is_dicom(file: BinaryIO) -> bool:
-    file.seek(128)
-    return file.read(4) == b"DICM"
+    file.seek(0)
+    start = file.read(132)
+    # With no preamble, a file opens with a tag of group 2 or 8, in little endian.
+    return start[128:] == b"DICM" or (start[:2] in (b"\2\0", b"\x08\0") and start[3:4] == b"\0")
 
 
 def _from_file(file: BinaryIO) -> Picture:
@@ -104,14 +110,13 @@ def _from_file(file: BinaryIO) -> Picture:
         file.seek(0)
         return file.read()
 
+    check_single(_count_pictures(image))
     if image.format in ("JPEG", "MPO"):
         if image.mode != "CMYK":
             return _upright(from_jpeg(contents(), *image.size), image)
         decode_jpeg(contents(), *image.size, factor=8)  # Pillow would not notice damage
-    else:
-        if image.format == "PNG":
-            Image.open(io.BytesIO(contents())).verify()  # decoding alone skips the pixels' checksums
-        check_single(_count_pictures(image))
+    elif image.format == "PNG":
+        Image.open(io.BytesIO(contents())).verify()  # decoding alone skips the pixels' checksums
     if not _has_deep_colour(image):
         return _upright(_from_pillow(image), image)
     if image.getexif().get(ExifTags.Base.PlanarConfiguration) == 2:  # Pillow and OpenCV both scramble these
@@ -124,13 +129,23 @@ def _from_file(file: BinaryIO) -> Picture:
     return picture if image.format == "TIFF" else _upright(picture, image)  # OpenCV turns TIFFs itself
 
 
-def _count_pictures(image: ImageFile.ImageFile) -> int:
-    if image.format != "TIFF":
+def _count_pictures(image: Image.Image) -> int:
+    """Further pages that are much smaller are previews."""
+    if image.format not in ("TIFF", "MPO"):
         return getattr(image, "n_frames", 1)
-    # Further pages that are smaller are previews.
-    sizes = [page.size for page in ImageSequence.Iterator(image)]
-    image.seek(0)
-    return sum(width * height >= image.width * image.height for width, height in sizes)
+    current, pixels = image.tell(), image.width * image.height
+    if image.format == "MPO":  # its index says which frames are previews, and some cameras leave those out
+        kinds = [entry["Attribute"]["MPType"] for entry in getattr(image, "mpinfo")[_MP_ENTRIES]]  # noqa: B009
+        pages = [page for page, kind in enumerate(kinds) if "Thumbnail" not in kind]
+    else:
+        pages = list(range(getattr(image, "n_frames", 1)))
+    count = 0
+    for page in pages:
+        with suppress(OSError, ValueError, SyntaxError):  # a damaged further page holds no picture
+            image.seek(page)
+            count += image.width * image.height > _LARGEST_PREVIEW * pixels
+    image.seek(current)
+    return count
 
 
 def _has_deep_colour(image: ImageFile.ImageFile) -> bool:

@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 
 from retigrade.datasets.load import Data, graded_photos, load_data
-from retigrade.datasets.records import LabelledPhoto, TableOptions
+from retigrade.datasets.records import EYE_FINDINGS, LabelledPhoto, TableOptions
 from retigrade.datasets.values import split_named
 from retigrade.errors import DataError, RetigradeError
 from retigrade.evaluation.scoring import Scored, positions_by_value, score, without_seen
 from retigrade.files import Location, write_text
 from retigrade.grades import FIRST_REFERABLE_GRADE
-from retigrade.grading.grader import Grader
-from retigrade.grading.result import COLUMNS, Result
 from retigrade.models.folder import Model, load_model
 from retigrade.models.manifest import MANIFEST_FILE
 from retigrade.models.record import Record, load_record
@@ -27,6 +25,8 @@ from retigrade.reports.pictures import as_jpeg
 from retigrade.reports.plots import as_file, as_svg_url, reliability_diagram, roc_curves
 from retigrade.reports.results import results_file
 from retigrade.reports.worklist import Pictures
+from retigrade.screening.grader import Grader
+from retigrade.screening.result import COLUMNS, FIRST_COLUMNS, Result
 
 _MISTAKES_SHOWN = 12
 
@@ -50,7 +50,7 @@ def evaluate(
     grader = Grader(_even_if_failed(load_model(model)), gate)
     record = load_record(grader.model)
     dataset = load_data(data, table)
-    photos = graded_photos(dataset)
+    photos = graded_photos(dataset, or_findings=EYE_FINDINGS)
     chosen = _choose_split(photos, split)
     has_splits = any(photo.split for photo in photos)
     if chosen != "all" and has_splits:
@@ -71,6 +71,7 @@ def evaluate(
         "split": chosen,
         "gate": gate,
         "referral_threshold": grader.model.manifest.calibration.referral_threshold,
+        "thresholds": grader.model.manifest.calibration.thresholds,
         "training_record": record.extent,
         "seen_in_training": listed - len(scored.photos),
         "missing": len(dataset.missing),
@@ -111,22 +112,28 @@ def _recorded_part(scored: Scored, record: Record, split: str) -> Scored:
 
 
 def _write(folder: Path, metrics: dict[str, Any], scored: Scored, grader: Grader) -> None:
-    outcomes = scored.outcomes
-    looks = member_maps(scored, grader) if grader.model.members else None
+    graded = scored.with_grades()
     page = render(
-        "evaluation.html",
-        metrics=metrics,
-        model=grader.model,
-        roc=as_svg_url(roc_curves(outcomes)),
-        reliability=as_svg_url(reliability_diagram(outcomes)),
-        member_maps=looks and data_url("image/jpeg", as_file(looks, "jpeg")),
-        mistakes=_worst_mistakes(scored, grader),
+        "evaluation.html", metrics=metrics, model=grader.model, **(_pictures(graded, grader) if graded.photos else {})
     )
-    with results_file(folder / "predictions.csv", (*COLUMNS, "true_grade")) as write:
-        for photo, result in zip(scored.photos, scored.results, strict=True):
+    listed = graded if graded.photos else scored
+    with results_file(
+        folder / "predictions.csv", (*FIRST_COLUMNS, "true_grade", *COLUMNS[len(FIRST_COLUMNS) :])
+    ) as write:
+        for photo, result in zip(listed.photos, listed.results, strict=True):
             write(result.as_row() | {"true_grade": photo.grade})
     write_text(folder / "report.html", page)
     write_text(folder / "metrics.json", json.dumps(metrics, indent=2, allow_nan=False) + "\n")
+
+
+def _pictures(scored: Scored, grader: Grader) -> dict[str, Any]:
+    looks = member_maps(scored, grader) if grader.model.members else None
+    return {
+        "roc": as_svg_url(roc_curves(scored.outcomes)),
+        "reliability": as_svg_url(reliability_diagram(scored.outcomes)),
+        "member_maps": looks and data_url("image/jpeg", as_file(looks, "jpeg")),
+        "mistakes": _worst_mistakes(scored, grader),
+    }
 
 
 def _worst_mistakes(scored: Scored, grader: Grader) -> list[tuple[int, Result, Pictures | None]]:
@@ -141,7 +148,9 @@ def _worst_mistakes(scored: Scored, grader: Grader) -> list[tuple[int, Result, P
         (
             int(outcomes.truth[position]),
             scored.results[position],
-            Pictures.of(result, data_url("image/jpeg", as_jpeg(result.prepared.pixels))) if result.prepared else None,
+            Pictures.of(result, data_url("image/jpeg", as_jpeg(result.prepared.pixels)), grader.model)
+            if result.prepared
+            else None,
         )
         for position, result in zip(worst, again, strict=True)
     ]

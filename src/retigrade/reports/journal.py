@@ -4,13 +4,13 @@ import hashlib
 import json
 import os
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from retigrade.grading.result import Result
+from retigrade.screening.result import Result
 
-_KEPT = ("status", "model", "patient", "eye", "grade", "probabilities", "refer", "quality", "reason")
+_KEPT = tuple(field.name for field in fields(Result) if field.repr and field.name != "file")
 
 
 class Journal:
@@ -38,8 +38,8 @@ class Journal:
         if key not in self._earlier:
             return None
         values, extra = self._earlier.pop(key)
-        result = Result(os.fspath(photo), **dict(zip(_KEPT, values, strict=True)))
-        return replace(result, probabilities=result.probabilities and tuple(result.probabilities)), extra
+        kept = {name: tuple(v) if isinstance(v, list) else v for name, v in zip(_KEPT, values, strict=True)}
+        return Result(file=os.fspath(photo), **kept), extra  # type: ignore[arg-type]
 
     def note(self, key: str, result: Result, extra: Any) -> None:
         if result.status == "unreadable":  # the cause may pass

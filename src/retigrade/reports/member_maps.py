@@ -5,8 +5,8 @@ from matplotlib.figure import Figure
 
 from retigrade.evaluation.scoring import Scored
 from retigrade.grades import GRADE_LABELS
-from retigrade.grading.grader import Grader
 from retigrade.reports.pictures import tinted
+from retigrade.screening.grader import Grader
 
 
 def member_maps(scored: Scored, grader: Grader) -> Figure | None:

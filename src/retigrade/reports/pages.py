@@ -7,6 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from retigrade.grades import GRADE_LABELS
+from retigrade.reports.outlines import LESION_LABELS, SIDE
 
 
 def render(template: str, **values: Any) -> str:
@@ -31,5 +32,5 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters["figure"] = figure
-    environment.globals["grade_labels"] = GRADE_LABELS
+    environment.globals |= {"grade_labels": GRADE_LABELS, "lesion_labels": LESION_LABELS, "outline_side": SIDE}
     return environment

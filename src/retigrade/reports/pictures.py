@@ -7,7 +7,7 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image
 
-from retigrade.grading.decide import STRONG_EVIDENCE, Floats
+from retigrade.grading.probabilities import STRONG_EVIDENCE, Floats
 from retigrade.photos.picture import Pixels
 
 # Blue to cyan: no retina has these colours.

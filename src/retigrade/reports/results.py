@@ -9,7 +9,7 @@ from typing import TextIO
 
 from retigrade.errors import RetigradeError
 from retigrade.files import written_whole
-from retigrade.grading.result import COLUMNS, Cell
+from retigrade.screening.result import COLUMNS, Cell
 
 Row = dict[str, Cell]
 WriteRow = Callable[[Row], object]

@@ -2,17 +2,21 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from retigrade.errors import RetigradeError
 from retigrade.files import write_text
-from retigrade.grading.result import ACTIONS_BY_URGENCY, Result
 from retigrade.models.folder import Model
 from retigrade.photos.find import OUTPUT_MARKER
+from retigrade.reports.outlines import outlines_of
 from retigrade.reports.pages import data_url, render
 from retigrade.reports.pictures import as_jpeg, heat_overlay
+from retigrade.screening.decision import ACTIONS_BY_URGENCY
+from retigrade.screening.result import Result
 
 _THUMBNAIL_NAME = re.compile(r"[0-9a-f]{24}\.jpg")
 
@@ -24,18 +28,20 @@ class Pictures:
     photo: str
     heat_map: str | None
     aspect: float
+    outlines: dict[str, str]
 
     @classmethod
-    def of(cls, result: Result, photo: str) -> "Pictures":
+    def of(cls, result: Result, photo: str, model: Model) -> "Pictures":
         assert result.prepared
         heat_map = None if result.heat_map is None else data_url("image/png", heat_overlay(result.heat_map))
-        return cls(photo, heat_map, result.prepared.aspect)
+        return cls(photo, heat_map, result.prepared.aspect, outlines_of(result, model.manifest.calibration.thresholds))
 
 
 class Worklist:
     """Thumbnails go to disk as results arrive; the page is written at the end."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, model: Model) -> None:
+        self._model = model
         self.page = folder / "index.html"
         self._thumbnails = folder / "thumbnails"
         self._pictures: dict[str | None, Pictures] = {}
@@ -51,20 +57,26 @@ class Worklist:
             # Named by content, so an interrupted run cannot put another eye under the last page's results.
             name = f"{hashlib.sha256(jpeg).hexdigest()[:24]}.jpg"
             (self._thumbnails / name).write_bytes(jpeg)
-            self._pictures[result.file] = Pictures.of(result, f"thumbnails/{name}")
+            self._pictures[result.file] = Pictures.of(result, f"thumbnails/{name}", self._model)
         return self._pictures.get(result.file)
 
-    def add_again(self, result: Result, photo: str, heat_map: str | None, aspect: float) -> bool:
+    def add_again(self, result: Result, saved: Sequence[Any]) -> bool:
         """Take up an interrupted run's pictures, if its thumbnail is still there."""
-        if is_there := (self.page.parent / photo).is_file():
-            self._pictures[result.file] = Pictures(photo, heat_map, aspect)
+        pictures = Pictures(*saved)
+        if is_there := (self.page.parent / pictures.photo).is_file():
+            self._pictures[result.file] = pictures
         return is_there
 
-    def finish(self, results: list[Result], unit: str, model: Model) -> None:
+    def finish(self, results: list[Result], unit: str) -> None:
         ordered = sorted(results, key=lambda result: result.urgency)
         sections = {action: [result for result in ordered if result.action == action] for action in ACTIONS_BY_URGENCY}
         page = render(
-            "worklist.html", sections=sections, pictures=self._pictures, unit=unit, model=model, now=datetime.now()
+            "worklist.html",
+            sections=sections,
+            pictures=self._pictures,
+            unit=unit,
+            model=self._model,
+            now=datetime.now(),
         )
         write_text(self.page, page)
         shown = {Path(self._pictures[result.file].photo).name for result in results if result.file in self._pictures}

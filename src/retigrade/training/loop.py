@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate import Accelerator
+from timm.models import group_parameters
 from timm.optim import param_groups_layer_decay, param_groups_weight_decay
 from torch import Tensor, nn
 
@@ -73,6 +74,10 @@ class Loop:
 def _parameter_groups(network: nn.Module, recipe: Recipe) -> list[dict[str, Any]]:
     backbones = [part.backbone for part in network.modules() if isinstance(part, Network)]
     groups: list[dict[str, Any]]
+    for backbone in backbones if recipe.optimizer.frozen_layers else ():
+        layers = group_parameters(backbone, backbone.group_matcher(coarse=False), reverse=True)
+        for name, parameter in backbone.named_parameters():
+            parameter.requires_grad &= layers[name] >= recipe.optimizer.frozen_layers
     if recipe.optimizer.layer_decay == 1 or not backbones:
         groups = param_groups_weight_decay(network, recipe.optimizer.weight_decay)
         return groups

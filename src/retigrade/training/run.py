@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from retigrade.datasets.load import Data, graded_photos, load_data
-from retigrade.datasets.records import LabelledPhoto, TableOptions
+from retigrade.datasets.records import EYE_FINDINGS, LabelledPhoto, TableOptions
 from retigrade.errors import DataError, RetigradeError
 from retigrade.evaluation.ensembling import save_ensemble, score_members
 from retigrade.files import Location
@@ -58,9 +58,11 @@ def train(
     outside = {stage.learning.teacher for stage in plan.stages.values() if stage.learning.teacher} - plan.stages.keys()
     teachers = {name: load_model(name) for name in sorted(outside)}
     dataset = load_data(data, table)
-    photos = graded_photos(dataset, or_findings=True)
+    photos = graded_photos(dataset, or_findings=(*EYE_FINDINGS, "gradable"))
     if any(stage.publishing.gate == "learn" for stage in plan.stages.values()):
         check_photos_for_gate(photos)
+    if all(photo.grade is None for photo in photos):
+        raise DataError("the data holds no photo with a grade; add a table that has some, or use --grade-column")
     _check_sources(plan, photos)
     accelerator = start_accelerator()
     run_folder = make_run_folder(folder)

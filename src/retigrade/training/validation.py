@@ -16,9 +16,10 @@ from retigrade.evaluation.metrics import (
     average_precision,
     headline,
     ranked_probability_score,
+    ranks_of,
 )
 from retigrade.grades import GRADE_COUNT
-from retigrade.grading.decide import Floats, choose_grade, softmax
+from retigrade.grading.probabilities import Floats, choose_grade, softmax
 from retigrade.models.tasks import TASKS
 from retigrade.training.data.corpus import TrainingData
 from retigrade.training.data.labels import Labels, collate
@@ -101,7 +102,7 @@ def task_figures(observed: Observed) -> Figures:
         if rows.ndim == 1:
             figures[name] = float(rows.median())
         else:
-            ranks, truth = np.unique(rows[:, 0].numpy(), return_inverse=True)[1], rows[:, 1].numpy() > 0.5
+            ranks, truth = ranks_of(rows[:, 0].numpy()), rows[:, 1].numpy() > 0.5
             metric = area_under_roc if name.endswith("_auc") else average_precision
             figures[name] = metric(ranks, truth, np.ones(len(truth)))
     return figures

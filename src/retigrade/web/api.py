@@ -6,8 +6,9 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
 from retigrade.grades import Eye
-from retigrade.grading.grader import Grader
-from retigrade.grading.result import Action, Status
+from retigrade.grading.findings import Status, View
+from retigrade.screening.decision import Action
+from retigrade.screening.grader import Grader
 from retigrade.web.uploads import MAX_FILE_BYTES, MAX_FILES, MAX_REQUESTS, UploadQueue
 
 _FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
@@ -34,6 +35,13 @@ class ResultRow(BaseModel):
     quality: float | None
     reason: str | None
     model: str
+    urgent: bool | None
+    p_urgent: float | None
+    oedema: bool | None
+    p_oedema: float | None
+    p_other_disease: float | None
+    eye_seen: Eye | None
+    view: View | None
 
 
 class Health(BaseModel):

@@ -9,8 +9,8 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
 from retigrade.errors import RetigradeError
-from retigrade.grading.grader import Grader
 from retigrade.reports.pages import render
+from retigrade.screening.grader import Grader
 from retigrade.web.api import api_routes
 from retigrade.web.guard import Guard
 from retigrade.web.review import review_routes
@@ -37,7 +37,7 @@ def create_app(grader: Grader, store: Store, token: str | None = None, loopback_
 
     @app.get("/", include_in_schema=False)
     def page() -> Response:
-        return HTMLResponse(render("review.html", max_file_bytes=MAX_FILE_BYTES))
+        return HTMLResponse(render("review.html", max_file_bytes=MAX_FILE_BYTES, model=grader.model))
 
     @app.get("/style.css", include_in_schema=False)
     def style() -> Response:

@@ -7,12 +7,13 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel, Field, StringConstraints
 
 from retigrade.grades import GRADE_COUNT
-from retigrade.grading.grader import Grader
 from retigrade.photos.find import may_be_photo
 from retigrade.photos.prepare import prepare
 from retigrade.photos.read import open_picture
+from retigrade.reports.outlines import outlines_of
 from retigrade.reports.pages import data_url
 from retigrade.reports.pictures import as_jpeg
+from retigrade.screening.grader import Grader
 from retigrade.web.export import export_zip
 from retigrade.web.store import Record, Store
 from retigrade.web.uploads import UploadQueue
@@ -55,7 +56,9 @@ def review_routes(grader: Grader, store: Store, uploads: UploadQueue) -> APIRout
         def add(name: str, contents: bytes) -> Record | None:
             if not may_be_photo(name):
                 return None
-            return store.add_photo(batch, contents, grader.grade(contents, name=name, explain=True))
+            result = grader.grade(contents, name=name, explain=True)
+            outlines = outlines_of(result, grader.model.manifest.calibration.thresholds)
+            return store.add_photo(batch, contents, result, outlines)
 
         return await uploads.process(request, add)
 
@@ -63,7 +66,7 @@ def review_routes(grader: Grader, store: Store, uploads: UploadQueue) -> APIRout
     def details(photo: Id) -> Record:
         found = store.photo(photo)
         heat_map = found["heat_map"] and data_url("image/png", found["heat_map"])
-        return {name: found[name] for name in ("result", "reviews", "aspect")} | {"heat_map": heat_map}
+        return {name: found[name] for name in ("result", "reviews", "aspect", "outlines")} | {"heat_map": heat_map}
 
     @routes.get("/photos/{photo}/view")
     def view(photo: Id) -> Response:

@@ -9,8 +9,8 @@ import cv2
 import uvicorn
 
 from retigrade.errors import RetigradeError
-from retigrade.grading.grader import Grader
 from retigrade.progress import log
+from retigrade.screening.grader import Grader
 from retigrade.web.app import create_app
 from retigrade.web.guard import is_loopback
 from retigrade.web.store import Store

@@ -5,20 +5,24 @@ import json
 import shutil
 import sqlite3
 import threading
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from retigrade.errors import RetigradeError
 from retigrade.files import written_whole
-from retigrade.grades import FIRST_REFERABLE_GRADE
-from retigrade.grading.result import Result
+from retigrade.grading.findings import Findings
 from retigrade.photos.find import OUTPUT_MARKER
 from retigrade.reports.pictures import heat_overlay
+from retigrade.screening.decision import Decision, decide
+from retigrade.screening.result import Result
 
 Record = dict[str, Any]
 
-SCHEMA_VERSION = 1
+# Each script takes the database from the version of its position to the next.
+_SCHEMA = ("schema.sql", "migration-2.sql")
+SCHEMA_VERSION = len(_SCHEMA)
 DATABASE_FILE = "reviews.sqlite"
 _LATEST = """
     FROM photos JOIN batches ON batches.id = photos.batch AND NOT batches.deleted
@@ -26,6 +30,7 @@ _LATEST = """
 """
 _LISTED = """
     SELECT photos.id, batch, file, coalesce(reviews.action, photos.action) AS action, p_refer,
+           coalesce(reviews.urgent, photos.urgent) AS urgent,
            iif(reviews.id, reviews.grade, photos.grade) AS grade, reviews.id IS NOT NULL AS reviewed
 """
 
@@ -64,8 +69,8 @@ class Store:
         version = self._query("PRAGMA user_version")[0]["user_version"]
         if version > SCHEMA_VERSION:
             raise RetigradeError(f"{self.folder}: written by a later Retigrade (schema {version}); upgrade to open it")
-        if version == 0:
-            self._database.executescript(Path(__file__).with_name("schema.sql").read_text())
+        for script in _SCHEMA[version:]:
+            self._database.executescript(Path(__file__).with_name(script).read_text())
 
     def add_batch(self, name: str) -> Record:
         batch = self._query(
@@ -84,7 +89,7 @@ class Store:
             shutil.rmtree(self._batch_folder(batch))
         self._query("DELETE FROM batches WHERE id = ?", batch)
 
-    def add_photo(self, batch: int, contents: bytes, result: Result) -> Record:
+    def add_photo(self, batch: int, contents: bytes, result: Result, outlines: Mapping[str, str]) -> Record:
         """Sending the same file to a batch again adds nothing."""
         digest = hashlib.sha256(contents).hexdigest()
         heat_map = None if result.heat_map is None else heat_overlay(result.heat_map)
@@ -96,23 +101,31 @@ class Store:
                 partial.chmod(0o600)
                 partial.write_bytes(contents)
             photo = self._one(
-                """INSERT INTO photos (batch, sha256, file, action, grade, p_refer, result, heat_map, aspect)
-                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET file = file RETURNING id""",
+                """INSERT INTO photos (batch, sha256, file, action, grade, p_refer, result, heat_map, aspect,
+                                       urgent, laser_scars, outlines)
+                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+                   ON CONFLICT DO UPDATE SET file = file RETURNING id""",
                 *(batch, digest, result.file, result.action, result.grade, result.p_refer),
                 *(json.dumps(result.as_row()), heat_map, aspect),
+                *(result.decision.urgent, result.laser_scars, json.dumps(outlines)),
             )
         return self._listed(photo["id"])
 
     def add_review(self, photo: int, grade: int | None, reviewer: str) -> Record:
         with self._lock:
-            found = self._one(f"SELECT photos.grade, photos.action {_LATEST} WHERE photos.id = ?", photo)
-            if grade == found["grade"]:
-                action = found["action"]  # agreeing with the model keeps a precautionary referral
-            else:
-                action = "retake" if grade is None else "refer" if grade >= FIRST_REFERABLE_GRADE else "routine"
+            found = self._one(
+                f"SELECT photos.grade, photos.action, photos.urgent, laser_scars, result {_LATEST} WHERE photos.id = ?",
+                photo,
+            )
+            if grade == found["grade"]:  # agreeing with the model keeps its precautions
+                decision = Decision(found["action"], found["urgent"], ())
+            else:  # a grade says nothing of oedema or laser scars
+                signs = {"oedema": json.loads(found["result"]).get("oedema"), "laser_scars": found["laser_scars"]}
+                reviewed = Findings(status="ungradable" if grade is None else "graded", grade=grade, **signs)
+                decision = decide([(reviewed, None)])
             self._query(
-                "INSERT INTO reviews (photo, grade, action, reviewer, time) VALUES (?, ?, ?, ?, ?)",
-                *(photo, grade, action, reviewer, _now()),
+                "INSERT INTO reviews (photo, grade, action, urgent, reviewer, time) VALUES (?, ?, ?, ?, ?, ?)",
+                *(photo, grade, decision.action, decision.urgent, reviewer, _now()),
             )
         return self._listed(photo)
 
@@ -121,11 +134,13 @@ class Store:
         return self._query(f"{_LISTED} {_LATEST}")
 
     def photo(self, photo: int) -> Record:
-        found = self._one(f"SELECT batch, sha256, result, heat_map, aspect {_LATEST} WHERE photos.id = ?", photo)
-        reviews = self._query(
-            "SELECT grade, action, reviewer, time FROM reviews WHERE photo = ? ORDER BY id DESC", photo
+        found = self._one(
+            f"SELECT batch, sha256, result, heat_map, aspect, outlines {_LATEST} WHERE photos.id = ?", photo
         )
-        return self._unpacked(found) | {"reviews": reviews}
+        reviews = self._query(
+            "SELECT grade, action, urgent, reviewer, time FROM reviews WHERE photo = ? ORDER BY id DESC", photo
+        )
+        return self._unpacked(found) | {"reviews": reviews, "outlines": json.loads(found["outlines"])}
 
     def reviewed(self, batch: int | None) -> list[Record]:
         found = self._query(

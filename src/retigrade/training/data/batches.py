@@ -13,7 +13,7 @@ from retigrade.errors import DataError
 from retigrade.grades import GRADE_COUNT, LESIONS
 from retigrade.parallel import ordered_map
 from retigrade.training.data.corpus import TrainingData
-from retigrade.training.data.labels import Labels, collate, is_healthy, teaches
+from retigrade.training.data.labels import Labels, collate, teaches
 from retigrade.training.data.pasting import LesionBank
 from retigrade.training.recipes.recipe import Recipe
 
@@ -75,7 +75,7 @@ class Batches:
         examples = []
         for position in positions:
             example = self._data.example(position, self._recipe)
-            if is_healthy(self._data.photos[position]) and random.random() < self._paste:
+            if self._data.photos[position].is_healthy and random.random() < self._paste:
                 example = self.bank.paste(example, random)
             example.labels["weight"] = (
                 self._rarity[position] if self._recipe.data.balance == "weights" else np.ones((), np.float32)

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
 from retigrade.datasets.records import LabelledPhoto
 from retigrade.grades import FIRST_REFERABLE_GRADE, GRADE_COUNT, LANDMARKS, LESIONS
 from retigrade.models.tasks import TASKS
+from retigrade.photos.masks import on_grid
 from retigrade.photos.picture import Pixels
 from retigrade.training.data.cache import Cache
 
@@ -51,10 +51,6 @@ def teaches(photo: LabelledPhoto, tasks: Collection[str]) -> bool:
     return photo.grade is not None or not wanted.isdisjoint(photo.findings)
 
 
-def is_healthy(photo: LabelledPhoto) -> bool:
-    return photo.grade == 0 and not any(photo.findings.get(name) for name in ("other_disease", "oedema", *LESIONS))
-
-
 def possible_grades(least: int, most: int = GRADE_COUNT - 1) -> NDArray[np.float32]:
     return np.array([least <= grade <= most for grade in range(GRADE_COUNT)], np.float32)
 
@@ -66,7 +62,7 @@ def example_of(photo: LabelledPhoto, cache: Cache, position: int, skipped: Colle
         grades = possible_grades(max([0, *(_LEAST_GRADE.get(kind, 0) for kind in masks if masks[kind].any())]))
     else:
         grades = possible_grades(photo.grade, photo.grade)
-    unsearched = _ASSUMED_EMPTY if is_healthy(photo) and "lesions" not in skipped else 0
+    unsearched = _ASSUMED_EMPTY if photo.is_healthy and "lesions" not in skipped else 0
     labels = {
         "grade": grades,
         "lesion_weights": [1 if kind in findings else unsearched for kind in LESIONS],
@@ -84,7 +80,7 @@ def collate(examples: list[Example]) -> tuple[Tensor, Labels]:
     labels["lesions"] = torch.zeros(len(examples), len(LESIONS), side, side)
     for planes, example in zip(labels["lesions"], examples, strict=True):
         for kind, mask in example.masks.items():
-            planes[LESIONS.index(kind)] = functional.adaptive_max_pool2d(torch.from_numpy(mask)[None].float(), side)[0]
+            planes[LESIONS.index(kind)] = torch.from_numpy(on_grid(mask, side))
     return pixels, labels
 
 

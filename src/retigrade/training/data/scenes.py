@@ -11,7 +11,7 @@ from retigrade.training.data.spoil import Planes
 
 def scene(size: int, random: Generator) -> Planes:
     """RGB in 0-1. Many are given a retina's colours and round outline, so that neither is enough to pass."""
-    draw = (_fallen_leaves, _fallen_leaves, _fallen_leaves, _clouds, _clouds, _page, _pattern)[random.integers(7)]
+    draw = (_fallen_leaves, _fallen_leaves, _fallen_leaves, clouds, clouds, _page, _pattern)[random.integers(7)]
     picture = draw(size, random).astype(np.float32)
     grey = picture.mean(axis=2, keepdims=True)
     if random.random() < 0.5:
@@ -28,7 +28,7 @@ def scene(size: int, random: Generator) -> Planes:
     return np.asarray(picture)
 
 
-def _clouds(size: int, random: Generator) -> Planes:
+def clouds(size: int, random: Generator) -> Planes:
     """Noise of every scale, from smooth shading to static."""
     roughness = random.uniform(0.35, 1.3)
     total = np.zeros((2, 2, 3), np.float32)
@@ -60,7 +60,7 @@ def _fallen_leaves(size: int, random: Generator) -> Planes:
         else:
             axes = (2 * radius, 2 * radius * random.uniform(0.2, 1))
             cv2.ellipse(canvas, (centre.tolist(), axes, random.uniform(0, 180)), colour, -1)
-    return canvas * (0.5 + _clouds(size, random))
+    return canvas * (0.5 + clouds(size, random))
 
 
 def _page(size: int, random: Generator) -> Planes:

@@ -16,6 +16,13 @@ def darken(photo: Planes, random: Generator) -> Planes:
         photo = photo * (shade + random.uniform(0.01, 0.04) / level)
     else:
         photo = photo * random.uniform(0.01, 0.06) / level
+    if random.random() < 0.35:  # the flash glares off the cornea or the iris
+        arc = np.clip((_ramp(len(photo), random) - random.uniform(0.45, 0.85)) / random.uniform(0.1, 0.5), 0, 1)
+        spot = np.exp(
+            -((_ramp(len(photo), random) - random.uniform(-0.6, 0.6)) ** 2 + _ramp(len(photo), random) ** 2)
+            * random.uniform(8, 80)
+        )
+        photo = photo + (arc if random.random() < 0.6 else spot) * random.uniform(0.3, 1) * random.uniform(0.6, 1, 3)
     # What is left is the sensor: its tinted black level and its noise.
     floor = random.uniform(0, 0.1) * random.uniform(0.6, 1, 3) * (random.random() < 0.6)
     return np.asarray(photo + floor + random.normal(0, random.uniform(0, 0.008), photo.shape))
@@ -46,10 +53,11 @@ def blur(photo: Planes, random: Generator) -> Planes:
 
 
 def miscolour(photo: Planes, random: Generator) -> Planes:
-    """Red and blue swapped, as OpenCV hands them over, or a negative."""
-    if photo[..., 0].mean() > 1.6 * photo[..., 2].mean() and random.random() < 0.7:
-        return photo[..., ::-1]
-    return 1 - photo
+    """A negative, or two channels swapped, as OpenCV hands red and blue over. Only where that plainly shows."""
+    red, green, blue = photo.mean(axis=(0, 1))
+    plain = {(2, 1, 0): red > 1.6 * blue, (0, 2, 1): green > 1.3 * blue, (1, 0, 2): red > 1.5 * green}
+    order = list(plain)[random.choice(3, p=(0.3, 0.55, 0.15))]
+    return photo[..., list(order)] if plain[order] and random.random() < 0.9 else 1 - photo
 
 
 def _direction(random: Generator) -> tuple[float, float]:

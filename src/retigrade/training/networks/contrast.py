@@ -14,14 +14,17 @@ def field_of(photos: Tensor) -> Tensor:
 
 def local_contrast(photos: Tensor) -> Tensor:
     """Each pixel against its surroundings, which cancels a camera's exposure, tint and shading."""
-    field = field_of(photos)
+    field, size = field_of(photos), photos.shape[-1]
 
     def smoothed(planes: Tensor) -> Tensor:
-        cells = functional.avg_pool2d(planes, max(1, photos.shape[-1] // 40))
+        cells = functional.avg_pool2d(planes, max(1, size // 40))
         return functional.avg_pool2d(functional.avg_pool2d(cells, 3, 1, 1), 3, 1, 1)
 
     def enlarged(cells: Tensor) -> Tensor:
-        return functional.interpolate(cells, photos.shape[-2:], mode="bilinear")
+        """Bilinear, as two matrix products: ONNX Runtime's own resizing takes four times as long."""
+        spread = functional.interpolate(torch.eye(cells.shape[-1], device=cells.device)[None], size, mode="linear")[0]
+        with torch.autocast(cells.device.type, enabled=False):
+            return (spread.T @ cells) @ spread
 
     background = smoothed(photos) / (smoothed(field) + 1e-4)
     # The constant keeps the noise of dark parts from being amplified.

@@ -84,7 +84,8 @@ class QualityHead(nn.Module):
 def quality_features(photos: Tensor, stages: list[Tensor]) -> Tensor:
     """Each channel's mean and deviation. The colours are added because normalising the input hides them."""
     features = []
-    for planes in (functional.avg_pool2d(photos, 8), *stages[1:STAGES]):
+    for planes in (photos[..., 4::8, 4::8], *stages[1:STAGES]):
         mean = planes.float().mean((2, 3), keepdim=True)
-        features += [mean.flatten(1), ((planes - mean).square().mean((2, 3)) + 1e-6).log() / 2]
+        centred = planes - mean
+        features += [mean.flatten(1), ((centred * centred).mean((2, 3)) + 1e-6).log() / 2]
     return torch.cat(features, dim=1)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from retigrade.errors import RetigradeError
-from retigrade.grading.decide import softmax
+from retigrade.grading.probabilities import softmax
 from retigrade.grading.runtime import Runtime
 from retigrade.models.manifest import HEAT_FILE, NETWORK_FILE
 from retigrade.models.tasks import TASKS

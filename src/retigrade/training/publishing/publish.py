@@ -18,9 +18,11 @@ from retigrade.evaluation.calibration import (
     threshold_for_specificity,
 )
 from retigrade.evaluation.metrics import confusion_matrix, one_grade_failure, rounded
+from retigrade.evaluation.thresholds import refit_thresholds, starting_thresholds
 from retigrade.grades import FIRST_REFERABLE_GRADE
-from retigrade.grading.decide import Floats, softmax
+from retigrade.grading.probabilities import Floats, softmax
 from retigrade.grading.runtime import Runtime
+from retigrade.grading.signs import strengths_of
 from retigrade.models.folder import Model, checksum, load_model, save_model
 from retigrade.models.manifest import FORMAT, GATE_FILE, NETWORK_FILE, WEIGHTS_FILE, Calibration, Gate, Manifest
 from retigrade.models.record import save_record
@@ -43,6 +45,7 @@ from retigrade.training.validation import (
     joined,
     observe,
     observe_all,
+    task_figures,
     validation_figures,
     validation_outcomes,
 )
@@ -65,10 +68,17 @@ def publish(
     samples = data.pixels[validation[:: max(1, len(validation) // _EXPORT_SAMPLES)]]
     files, gate = model_files(network, recipe, samples, learned_gate, parents.get("start"))
     # The exported graph is what will grade, so it is what gets calibrated.
-    observed = observe_graph(Runtime(files[NETWORK_FILE]), data, validation, recipe)
+    observed, signs = observe_graph(Runtime(files[NETWORK_FILE]), data, validation, recipe)
     logits, graded = graded_logits(observed, data)
     truth = data.grades[graded]
     calibration = _calibration(logits, graded, data, recipe)
+    probabilities = softmax(observed["grade"].numpy(), calibration.temperature)
+    strengths = [found | strengths_of({}, each) for found, each in zip(signs, probabilities, strict=True)]
+    inherited = parents["start"].manifest.calibration.thresholds if "start" in parents else {}
+    thresholds = starting_thresholds(strengths[0], inherited, task_figures(observed))
+    photos = [data.photos[at] for at in validation]
+    thresholds = refit_thresholds(thresholds, photos, strengths, recipe.publishing.threshold_source)
+    calibration = calibration.model_copy(update={"thresholds": thresholds})
     outcomes = validation_outcomes(logits / calibration.temperature, truth, recipe)
     figures = rounded(validation_figures(observed, data, recipe, calibration.temperature))
     del figures["loss"], figures["score"]
@@ -90,13 +100,19 @@ def publish(
     save_model(folder, manifest, files)
 
 
-def observe_graph(graph: Runtime, data: TrainingData, positions: Indices, recipe: Recipe) -> Observed:
+def observe_graph(
+    graph: Runtime, data: TrainingData, positions: Indices, recipe: Recipe
+) -> tuple[Observed, list[dict[str, float]]]:
+    """What validation observes, and each photo's strengths."""
+    strengths: list[dict[str, float]] = []
+
     def look(pixels: Tensor, labels: Labels) -> Observed:
         each = list(ordered_map(graph, pixels.numpy()))
+        strengths.extend(strengths_of(outputs, softmax(outputs["logits"])) for outputs in each)
         tensors = {name: task.tensor for name, task in TASKS.items() if task.tensor in each[0]}
         return observe({n: torch.from_numpy(np.stack([one[t] for one in each])) for n, t in tensors.items()}, labels)
 
-    return joined(observe_all(look, data, positions, recipe))
+    return joined(observe_all(look, data, positions, recipe)), strengths
 
 
 def _calibration(logits: Floats, positions: Indices, data: TrainingData, recipe: Recipe) -> Calibration:

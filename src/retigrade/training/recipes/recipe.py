@@ -89,6 +89,7 @@ class Optimizer(Strict):
     learning_rate: float = Field(gt=0)
     schedule: Literal["cosine", "constant"]
     layer_decay: float = Field(gt=0, le=1)
+    frozen_layers: int = Field(ge=0)
     warmup: Strength
     weight_decay: Weight
     clip_gradients: Weight

@@ -42,6 +42,7 @@ const KEYS = {
   ArrowDown: () => worklist.move(1),
   ArrowUp: () => worklist.move(-1),
   h: () => viewer.toggle("h"),
+  o: () => viewer.toggle("o"),
   r: () => viewer.toggle("r"),
   "+": () => viewer.zoom(1.5),
   "=": () => viewer.zoom(1.5),
@@ -63,6 +64,9 @@ for (const button of document.querySelectorAll("[data-key]")) {
   button.onmousedown = (event) => event.preventDefault();
   button.onclick = KEYS[button.dataset.key];
 }
+
+// A ticked box must not keep the keys.
+for (const box of document.querySelectorAll(".legend input")) box.onchange = () => $("list").focus();
 
 $("reviewer").value = localStorage.reviewer ?? "";
 $("reviewer").oninput = () => (localStorage.reviewer = $("reviewer").value);

@@ -10,7 +10,12 @@ export function element(tag, className, text) {
   return Object.assign(document.createElement(tag), { className, textContent: text });
 }
 
-export const actionBadge = (action) => element("span", `action ${action}`, action[0].toUpperCase() + action.slice(1));
+export function actionBadge({ action, urgent }) {
+  const badge = element("span", "", "");
+  if (urgent) badge.append(element("span", "urgent-mark", "Urgent"), " ");
+  badge.append(element("span", `action ${action}`, action[0].toUpperCase() + action.slice(1)));
+  return badge;
+}
 
 export function say(text) {
   $("status").textContent = text;

@@ -1,4 +1,4 @@
-// One photo, with its zoom, heat map and grades.
+// One photo, with its zoom, heat map, outlines and grades.
 
 import { $, actionBadge, call, element, gradeName } from "./page.js";
 
@@ -37,6 +37,7 @@ export class Viewer {
     $("no-photo").hidden = hasPhoto;
     $("field").style.setProperty("--aspect", details.aspect ?? 1);
     $("heat").src = details.heat_map ?? "data:,";
+    for (const path of $("field").querySelectorAll("path")) path.setAttribute("d", details.outlines[path.classList[0]] ?? "");
     this.#describe(details);
     this.showing = { id, ...details };
     this.zoom(0);
@@ -70,6 +71,7 @@ export class Viewer {
   #applyToggles() {
     const isOn = (key) => document.querySelector(`[data-key="${key}"]`).ariaPressed === "true";
     $("heat").hidden = !(isOn("h") && this.showing?.heat_map);
+    $("field").querySelector("svg").toggleAttribute("hidden", !isOn("o"));
     $("photo").classList.toggle("red-free", isOn("r"));
   }
 
@@ -78,7 +80,7 @@ export class Viewer {
     $("file").textContent = result.file;
     $("who").textContent = [result.patient && `Patient ${result.patient}`, result.eye && `${result.eye} eye`].filter(Boolean).join(", ");
     $("model-grade").textContent = isGraded ? gradeName(result.grade) : `Not graded: ${result.status}`;
-    $("model-action").replaceChildren(actionBadge(result.action));
+    $("model-action").replaceChildren(actionBadge(result));
     const bars = (isGraded ? [0, 1, 2, 3, 4] : []).map((grade) => {
       const bar = element("span", "", ` ${percent(result[`p${grade}`])}`);
       bar.prepend(element("b", "", grade));
@@ -86,11 +88,13 @@ export class Viewer {
       return bar;
     });
     $("chances").replaceChildren(...bars);
-    $("reason").textContent = result.reason ?? `Chance of grade 2 or worse: ${percent(result.p_refer)}`;
+    const chances = Object.entries({ "Grade 2 or worse": result.p_refer, "Grade 3 or 4": result.p_urgent, "Macular oedema": result.p_oedema });
+    $("figures").textContent = chances.flatMap(([name, chance]) => (chance == null ? [] : `${name}: ${percent(chance)}.`)).join(" ");
+    $("reason").textContent = result.reason ?? "";
     $("model").textContent = `Model ${result.model}`;
-    const lines = reviews.map(({ grade, action, reviewer, time }, index) => {
+    const lines = reviews.map(({ grade, action, urgent, reviewer, time }, index) => {
       const line = element("li", "", ` by ${reviewer}, ${new Date(time).toLocaleString()}`);
-      line.prepend(element("b", "", `${index ? "Earlier: " : ""}${gradeName(grade)} `), actionBadge(action));
+      line.prepend(element("b", "", `${index ? "Earlier: " : ""}${gradeName(grade)} `), actionBadge({ action, urgent }));
       return line;
     });
     $("reviews").replaceChildren(...lines);

@@ -11,7 +11,7 @@ const FILTERS = {
 const URGENCY = { refer: 0, retake: 1, routine: 2 };
 const ROWS_AT_A_TIME = 100;
 
-const byUrgency = (a, b) => URGENCY[a.action] - URGENCY[b.action] || b.grade - a.grade || b.p_refer - a.p_refer || a.id - b.id;
+const byUrgency = (a, b) => b.urgent - a.urgent || URGENCY[a.action] - URGENCY[b.action] || b.grade - a.grade || b.p_refer - a.p_refer || a.id - b.id;
 
 export class Worklist {
   #photos = new Map();
@@ -116,7 +116,7 @@ export class Worklist {
     const row = Object.assign(element("li", "", ""), { id: `photo-${photo.id}`, role: "option", ariaSelected: photo.id === this.selected });
     row.append(
       element("b", "", gradeName(photo.grade)),
-      actionBadge(photo.action),
+      actionBadge(photo),
       element("span", "soft", photo.file),
       element("span", "soft", photo.reviewed ? "Reviewed" : ""),
     );

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Literal
 
 from retigrade.datasets.identity import identity_from_name
-from retigrade.grading.result import Result
+from retigrade.screening.decision import decide
+from retigrade.screening.result import Result
 
 
 def group_results(
@@ -25,22 +26,18 @@ def group_results(
             groups[position].append(result)
         else:
             groups[(patient, result.eye) if by == "eye" else patient].append(result)
-    return [_for_patient(group) if by == "patient" else _worst(group) for group in groups.values()]
+    return [_joined(group, by) for group in groups.values()]
 
 
-def _worst(photos: list[Result]) -> Result:
-    return min(photos, key=lambda result: result.urgency)
-
-
-def _for_patient(photos: list[Result]) -> Result:
-    worst = _worst(photos)
-    missing = [eye for eye in ("left", "right") if eye not in {photo.eye for photo in photos}]
-    if worst.action != "routine" or not missing:
-        return worst
-    if worst.patient is None:
-        reason = "the patient is not known, so the other eye cannot be found: give --ids"
-    elif any(photo.eye is None for photo in photos):
-        reason = f"no photo is known to show the {' or '.join(missing)} eye: give each photo's eye with --ids"
-    else:
-        reason = f"no photo of the {missing[0]} eye: take one"
-    return replace(worst, status="ungradable", grade=None, probabilities=None, refer=None, reason=reason, heat_map=None)
+def _joined(photos: list[Result], by: Literal["eye", "patient"]) -> Result:
+    """The most urgent photo's row, with the decision on them all."""
+    decision = decide([(photo, photo.eye) for photo in photos], by)
+    worst = replace(min(photos, key=lambda result: result.urgency), joint_decision=decision)
+    if decision.action == "retake" and worst.status == "graded":
+        return Result(
+            **{name: getattr(worst, name) for name in ("file", "model", "patient", "eye", "quality")},
+            status="ungradable",
+            joint_decision=decision,
+        )
+    macula = max(photos, key=lambda result: -1 if result.p_oedema is None else result.p_oedema)
+    return replace(worst, oedema=macula.oedema, p_oedema=macula.p_oedema)

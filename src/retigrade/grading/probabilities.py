@@ -22,6 +22,10 @@ def softmax(logits: Floats, temperature: float = 1) -> Floats:
     return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
 
 
+def sigmoid(logits: Floats) -> Floats:
+    return np.asarray((1 + np.tanh(logits / 2)) / 2)
+
+
 def choose_grade(probabilities: Floats, rule: GradeRule) -> NDArray[np.intp]:
     if rule == "most_likely":
         return np.asarray(probabilities.argmax(axis=-1))

@@ -1,14 +1,13 @@
-import numpy as np
 import pytest
 
 from retigrade import Result
-from retigrade.grading.grouping import group_results
+from retigrade.screening.grouping import group_results
 
 
-def photo(eye, grade, patient="7", file=None):
+def photo(eye, grade, patient="7", file=None, **findings):
     if grade is None:
-        return Result(file, "unreadable", "m", patient, eye, reason="empty")
-    return Result(file, "graded", "m", patient, eye, grade, tuple(np.eye(5)[grade]), grade >= 2)
+        return Result(file=file, model="m", patient=patient, eye=eye, status="unreadable", fault="empty")
+    return Result(file=file, model="m", patient=patient, eye=eye, status="graded", grade=grade, **findings)
 
 
 @pytest.mark.parametrize(
@@ -32,6 +31,17 @@ def test_a_patient_is_routine_only_when_both_eyes_are(photos, action, grade):
 def test_the_worst_photo_decides_for_an_eye():
     eyes = group_results([photo("left", 0), photo("right", 0), photo("left", 3), photo(None, 1), photo(None, 0)], "eye")
     assert [(eye.eye, eye.grade) for eye in eyes] == [("left", 3), ("right", 0), (None, 1), (None, 0)]
+
+
+def test_oedema_in_either_eye_shows_in_the_patients_row():
+    photos = [photo("left", 2, oedema=False, p_oedema=0.1), photo("right", 1, oedema=True, p_oedema=0.8)]
+    (patient,) = group_results(photos, "patient")
+    assert (patient.grade, patient.oedema, patient.p_oedema, patient.reason) == (
+        2,
+        True,
+        0.8,
+        "macular oedema suspected",
+    )
 
 
 def test_like_names_in_two_folders_are_not_one_patient_unless_the_user_says_so():

@@ -1,0 +1,1 @@
+"""Findings -> decisions, for a photo, an eye or a patient."""
