@@ -10,7 +10,8 @@ import time
 import pytest
 from samples import RETINA, SKIMAGE_DATA, as_dicom, command, run
 
-HEADER = "file,patient,eye,status,action,grade,label,p0,p1,p2,p3,p4,p_refer,refer,quality,reason,model"
+HEADER = "file,patient,eye,status,action,grade,label,p0,p1,p2,p3,p4,p_refer,refer,quality,reason,model,"
+HEADER += "urgent,p_urgent,oedema,p_oedema,p_other_disease,eye_seen,view"
 
 
 @pytest.fixture

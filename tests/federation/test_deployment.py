@@ -170,7 +170,7 @@ with link.connecting(kits.open_kit(pathlib.Path({str(kits / "north")!r}), False)
 )
 def test_a_recipe_cannot_reach_outside_a_site(change):
     values = load_recipe("fedddr").settings()
-    assert not recipe_for_sites(values).pretrained
+    assert not recipe_for_sites(values).network.pretrained
     with pytest.raises(RetigradeError):
         recipe_for_sites(values | change)
 

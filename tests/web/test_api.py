@@ -140,6 +140,6 @@ def test_a_deleted_batch_is_gone_for_good(client, store):
 def test_a_store_that_is_not_ours_to_open_is_left_alone(store, tmp_path):
     with pytest.raises(RetigradeError, match="holds other files"):
         Store(tmp_path)
-    sqlite3.connect(store.folder / DATABASE_FILE).execute("PRAGMA user_version = 2").connection.close()
+    sqlite3.connect(store.folder / DATABASE_FILE).execute("PRAGMA user_version = 3").connection.close()
     with pytest.raises(RetigradeError, match="later Retigrade"):
         Store(store.folder)

@@ -76,7 +76,7 @@ def test_upload_override_kill_restart_export_delete(page, tmp_path):
         page.goto(address)
         expect(page.locator("#filters button")).to_have_text(["All 2", "Referrals 1", "Retakes 1", "Not reviewed 0"])
         expect(page.locator("#model-grade")).to_have_text("0 · No DR")
-        expect(page.locator("#reviews")).to_contain_text("3 · Severe NPDR Refer by Grader 4")
+        expect(page.locator("#reviews")).to_contain_text("3 · Severe NPDR Urgent Refer by Grader 4")
         page.click("[data-filter=retake]")
         expect(rows).to_have_count(1)
         with page.expect_download() as download:

@@ -53,7 +53,10 @@ class Scored:
         """The grade's figures, where any photo has one, and under `outputs` the others."""
         graded = self.with_grades()
         figures = summarise(graded.outcomes, graded.groups) if graded.photos else {"photos": 0, "graded": 0}
-        return figures | {"outputs": output_figures(self.photos, self.results, self.marks)}
+        return figures | {"outputs": self.outputs()}
+
+    def outputs(self) -> dict[str, dict[str, Any]]:
+        return output_figures(self.photos, self.results, self.marks)
 
     def with_grades(self) -> "Scored":
         return self.only(np.flatnonzero([photo.grade is not None for photo in self.photos]))

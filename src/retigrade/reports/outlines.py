@@ -18,8 +18,8 @@ LESION_LABELS = {
 }
 # An outline keeps clear of its lesion, so as not to hide it.
 _MARGIN = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5))
-# Once a cell reaches the threshold, its outline runs where the map falls to this share of that.
-_EDGE = 0.6
+# The threshold says whether a photo has the kind at all. If so, weaker cells are outlined too.
+_SHARE_OF_THRESHOLD = 0.75
 
 
 def outlines_of(found: Findings, thresholds: Mapping[str, float]) -> dict[str, str]:
@@ -28,8 +28,7 @@ def outlines_of(found: Findings, thresholds: Mapping[str, float]) -> dict[str, s
     for kind, cells in found.lesions.items():
         if found.strengths[kind] < thresholds[kind]:
             continue
-        _, patches = cv2.connectedComponents((cells >= _EDGE * thresholds[kind]).view(np.uint8))
-        marked = np.isin(patches, patches[cells >= thresholds[kind]]).view(np.uint8) * np.uint8(255)
+        marked = (cells >= _SHARE_OF_THRESHOLD * thresholds[kind]) * np.uint8(255)
         smooth = (cv2.resize(marked, (SIDE, SIDE)) > 100).view(np.uint8)
         contours, _ = cv2.findContours(cv2.dilate(smooth, _MARGIN), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
         paths[kind] = "".join(f"M{' '.join(map(str, contour.ravel().tolist()))}z" for contour in contours)

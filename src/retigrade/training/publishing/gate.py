@@ -41,7 +41,7 @@ _SPOILERS = {
     spoil.miscolour: (0.12, NOT_FUNDUS),
 }
 _INVENTED = {scene: 0.28, outer_eye: 0.07}
-_MOST_PHOTOS_OF_A_SOURCE = 400  # besides those with a clarity score
+_MOST_PHOTOS_OF_A_SOURCE = 250  # besides those with a clarity score
 # DeepDRiD's clarity -> how surely the photo is too hazy. The middle scores show where the line lies.
 _HAZINESS = {1: 1.0, 4: 0.9, 6: 0.3, 8: 0.05, 10: 0.0}
 _CLEAR_PHOTOS_REFUSED = 0.015
@@ -74,7 +74,7 @@ class Samples:
 def learn_gate(
     network: Network, data: TrainingData, recipe: Recipe, accelerator: Accelerator
 ) -> tuple[QualityHead, float]:
-    """Return the head, and the threshold that refuses a small share of the clear validation photos."""
+    """Return the head, and the threshold, at most a half, that refuses a small share of the clear validation photos."""
     torch.manual_seed(recipe.optimizer.seed)
     return fit_gate(sample_features(network.eval(), data, recipe, accelerator))
 
@@ -87,7 +87,7 @@ def fit_gate(samples: Samples) -> tuple[QualityHead, float]:
     )
     head.fit_haze(samples.real[known], samples.haziness[known])
     threshold = head.eval()(samples.held_out).detach()[:, GRADABLE].quantile(_CLEAR_PHOTOS_REFUSED)
-    return head, round(float(threshold.clamp(0.1, 0.9)), 4)
+    return head, round(float(threshold.clamp(0.1, 0.5)), 4)
 
 
 def sample_features(network: Network, data: TrainingData, recipe: Recipe, accelerator: Accelerator) -> Samples:
