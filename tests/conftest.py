@@ -9,6 +9,7 @@ from PIL import Image
 from samples import RETINA, TINY, TINY_EIT, save_data_set
 
 import retigrade
+from retigrade.datasets.load import load_data
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -19,6 +20,13 @@ def real_data():
     if not os.environ.get("RETIGRADE_DATA"):
         pytest.skip("needs the public data sets: set RETIGRADE_DATA to their folder (docs/development.md)")
     return Path(os.environ["RETIGRADE_DATA"])
+
+
+@pytest.fixture(scope="session")
+def severe_photos(real_data):
+    """Training photos of grade 3, with many lesions."""
+    photos = load_data(real_data / "all.csv").photos
+    return [photo.path for photo in photos if (photo.source, photo.split, photo.grade) == ("idrid", "train", 3)][:12]
 
 
 @pytest.fixture(scope="session")

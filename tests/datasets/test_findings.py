@@ -38,6 +38,7 @@ def test_a_blank_is_unknown_and_never_no(tmp_path, cells, findings):
     ("cells", "message"),
     [
         ({"oedema": "2"}, "row 2: expected oedema to be 1, 0"),
+        ({"other_disease": "#REF!"}, "spreadsheet error"),
         ({"disc_x": "2858", "disc_y": "1805"}, "shares of the photo's width"),
         ({"disc_x": "0.5", "disc_y": ""}, "shares of the photo's width"),
     ],

@@ -43,6 +43,8 @@ def test_other_pictures_get_no_grade(grader, path):
         (lambda p: p[::10, ::10], "too small"),
         (lambda p: p[..., 1], "not in colour"),
         (lambda p: p[..., ::-1], "not a colour fundus"),
+        (lambda p: p[..., [0, 2, 1]], "not a colour fundus"),
+        (lambda p: np.where(np.arange(800)[:, None] > 690, np.uint8(230), p // 24) * (p[..., :1] > 24), "too dark"),
         (lambda p: np.random.default_rng(0).integers(0, 256, p.shape, np.uint8), "not a colour fundus"),
     ],
 )
@@ -73,4 +75,31 @@ def test_camera_files(grader, real_data):
     assert len(graded) >= 29
     for result in graded:
         assert result.refer or result.grade < 2
-        assert bool(result.reason) == (result.refer and result.grade < 2)
+        assert result.reason or result.grade >= 2 or not result.refer
+
+
+def test_the_built_in_model_finds_its_way_around_the_eye(grader):
+    photo = np.asarray(Image.open(RETINA))
+    left, right = grader.grade(photo, name="7_left"), grader.grade(photo[:, ::-1], name="7_left")
+    assert (left.eye_seen, left.view, left.oedema, left.urgent, left.reason) == ("left", "macula", False, False, None)
+    assert (*left.disc, *left.fovea) == pytest.approx((0.16, 0.46, 0.5, 0.5), abs=0.03)
+    assert (right.eye, right.eye_seen, right.action) == ("left", "right", "routine")
+    assert "named left, but it looks like a right eye" in right.reason
+
+
+def test_a_view_with_neither_disc_nor_macula_is_a_retake(grader):
+    corner = cv2.resize(np.asarray(Image.open(RETINA))[870:1330, 560:1020], (600, 600))
+    field = cv2.circle(np.zeros((600, 600, 1), np.uint8), (300, 300), 295, 1, -1)
+    assert grader.grade(corner * field).action == "retake"
+
+
+def test_a_poor_photo_with_plain_disease_is_referred(grader, severe_photos):
+    def hazy(path):
+        photo = np.asarray(Image.open(path))
+        return cv2.GaussianBlur(photo, (0, 0), 3) // 7
+
+    refused = [result for result in grader.grade_many(map(hazy, severe_photos)) if result.status == "ungradable"]
+    referred = [result for result in refused if result.action == "refer"]
+    assert len(referred) > len(refused) / 2 > 1
+    assert {(result.grade, result.refer) for result in referred} == {(None, True)}
+    assert not any("not a colour fundus" in result.reason for result in referred)

@@ -7,6 +7,7 @@ import pytest
 from fastapi.testclient import TestClient
 from samples import RETINA
 
+from retigrade import Result
 from retigrade.datasets.load import load_data
 from retigrade.errors import RetigradeError
 from retigrade.web import uploads
@@ -126,6 +127,15 @@ def test_both_grades_are_kept_and_the_latest_is_exported(client, tmp_path):
         "'=R1",
         PHOTO,
     )
+
+
+def test_another_grade_does_not_clear_suspected_oedema(store):
+    batch = store.add_batch("day")["id"]
+    for name, oedema, action in (("a.jpg", True, "refer"), ("b.jpg", False, "routine")):
+        result = Result(file=name, model="m", status="graded", grade=2, urgent=True, oedema=oedema)
+        photo = store.add_photo(batch, name.encode(), result, {})
+        reviewed = store.add_review(photo["id"], 1, "Grader 1")
+        assert (photo["urgent"], reviewed["urgent"], reviewed["action"]) == (True, False, action)
 
 
 def test_a_deleted_batch_is_gone_for_good(client, store):

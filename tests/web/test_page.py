@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from samples import RETINA, SKIMAGE_DATA, command
+from samples import RETINA, SKIMAGE_DATA, command, run
 
 from retigrade.datasets.load import load_data
 
@@ -95,3 +95,25 @@ def test_upload_override_kill_restart_export_delete(page, tmp_path):
     }
     assert errors == []
     assert all(address.startswith(("http://127.0.0.1:", "data:")) for address in addresses)
+
+
+def test_each_kind_of_outline_has_its_own_toggle(page, severe_photos, tmp_path):
+    def check_toggles():
+        page.uncheck("#show-haemorrhages")
+        expect(page.locator(":not(label) > svg .haemorrhages")).to_be_hidden()
+        expect(page.locator(":not(label) > svg .hard_exudates")).to_be_visible()
+        page.check("#show-haemorrhages")
+        expect(page.locator(":not(label) > svg .haemorrhages")).to_be_visible()
+
+    assert run("grade", severe_photos[0], "--report", tmp_path / "report").returncode == 0
+    page.goto((tmp_path / "report/index.html").as_uri())
+    check_toggles()
+    with serving(tmp_path / "store") as address:
+        page.goto(address)
+        page.set_input_files("#photo-picker", [RETINA, severe_photos[0]])
+        expect(page.locator("#list li")).to_contain_text(["Urgent", "Routine"])
+        page.locator("#list li").first.click()
+        expect(page.locator("#panel[aria-busy=false] #file")).to_have_text(severe_photos[0].name)
+        check_toggles()
+        page.keyboard.press("o")
+        expect(page.locator("#field svg")).to_be_hidden()

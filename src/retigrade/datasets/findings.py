@@ -1,5 +1,6 @@
 """What a table says about a photo besides its grade."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 
 from retigrade.datasets.records import Finding
@@ -31,6 +32,8 @@ class FindingsReader:
     def __call__(self, cells: Mapping[str, str]) -> dict[str, Finding]:
         """Raise ValueError where a cell cannot be understood."""
         disease = cells.get("otherdisease", "")
+        if disease.startswith("#") and not is_blank(disease):
+            raise ValueError(f"expected other_disease to be none or a disease, found the spreadsheet error {disease!r}")
         found: dict[str, Finding | None] = {
             "oedema": parse_yes_or_no(_cell(cells, "oedema"), "oedema"),
             "other_disease": None if is_blank(disease) else not _says_none(disease),
@@ -58,7 +61,7 @@ def _point(cells: Mapping[str, str], name: str) -> tuple[float, float] | None:
     if all(map(is_blank, written)):
         return None
     try:
-        x, y = (float(text.replace(",", ".")) for text in written)
+        x, y = (float(unicodedata.normalize("NFKC", text).replace(",", ".")) for text in written)
     except ValueError:
         x = y = -1
     if not (0 <= x <= 1 and 0 <= y <= 1):

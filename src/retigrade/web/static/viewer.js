@@ -88,7 +88,7 @@ export class Viewer {
       return bar;
     });
     $("chances").replaceChildren(...bars);
-    const chances = Object.entries({ "Grade 2 or worse": result.p_refer, "Grade 3 or 4": result.p_urgent, "Macular oedema": result.p_oedema });
+    const chances = Object.entries({ "Grade 2 or worse": result.p_refer, "Grade 3 or 4": result.p_urgent, "Oedema score": result.p_oedema });
     $("figures").textContent = chances.flatMap(([name, chance]) => (chance == null ? [] : `${name}: ${percent(chance)}.`)).join(" ");
     $("reason").textContent = result.reason ?? "";
     $("model").textContent = `Model ${result.model}`;

@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.metrics import average_precision_score
+
+from retigrade.datasets.records import LabelledPhoto
+from retigrade.evaluation.calibration import threshold_for_specificity
+from retigrade.evaluation.metrics import average_precision, ranks_of
+from retigrade.evaluation.thresholds import refit_thresholds, starting_thresholds
+
+
+def test_the_threshold_is_the_lowest_that_keeps_the_specificity():
+    negatives = np.arange(200) / 1000
+    threshold = threshold_for_specificity(negatives, 0.825)
+    assert (negatives < threshold).mean() == 0.825 > (negatives < threshold - 2e-4).mean()
+
+
+def test_average_precision_is_scikit_learns():
+    random = np.random.default_rng(0)
+    truth = random.random(500) < 0.1
+    scores = (random.normal(size=500) + truth).round(1)
+    assert average_precision(ranks_of(scores), truth, np.ones(500)) == pytest.approx(
+        average_precision_score(truth, scores)
+    )
+
+
+def test_a_head_is_used_if_it_validates_or_was_used_before():
+    outputs = ("urgent", "oedema", "other_disease", "eye", "haemorrhages")
+    figures = {"oedema_auc": 0.6, "other_disease_auc": 0.9, "eye_auc": np.nan}
+    thresholds = starting_thresholds(outputs, {"oedema": 0.2, "haemorrhages": 0.8}, figures)
+    assert thresholds == {"urgent": 0.5, "other_disease": 0.5, "haemorrhages": 0.8}
+
+
+def test_each_threshold_is_fitted_on_its_own_photos():
+    def photos(source, grade, oedema):
+        return [LabelledPhoto(Path(), grade, cells={"source": source}, findings={"oedema": oedema})] * 100
+
+    labelled = photos("outside", 3, True) + photos("home", 3, True) + photos("home", 0, False)
+    names = ("urgent", "oedema", "haemorrhages")
+    strengths = [dict.fromkeys(names, (position + 0.55) / 1000 + 0.5) for position in range(300)]
+    fitted = refit_thresholds(dict.fromkeys(names, 0.1), labelled, strengths, "outside")
+    assert fitted == pytest.approx({"oedema": 0.5105, "urgent": 0.6115, "haemorrhages": 0.7966}, abs=1e-4)
+    assert refit_thresholds({"oedema": 0.1}, labelled[:19], strengths[:19]) == {"oedema": 0.1}
