@@ -8,6 +8,7 @@ import sys
 import time
 
 import pytest
+from PIL import Image, ImageOps
 from samples import RETINA, SKIMAGE_DATA, as_dicom, command, run
 
 HEADER = "file,patient,eye,status,action,grade,label,p0,p1,p2,p3,p4,p_refer,refer,quality,reason,model,"
@@ -81,8 +82,8 @@ def test_a_name_that_is_not_utf_8(photos, tmp_path):
 
 
 def test_by_patient_with_an_id_table(photos, tmp_path):
-    for name in ("a.jpg", "b.jpg"):
-        shutil.copy(RETINA, photos / name)
+    shutil.copy(RETINA, photos / "a.jpg")
+    ImageOps.mirror(Image.open(RETINA)).save(photos / "b.jpg", quality=97)
     (tmp_path / "ids.csv").write_text("Photo;Patient ID;Eye\na;007;OS\nb.jpg;007;OD\n")
     rows = rows_of(run("grade", photos, "--by", "patient", "--ids", tmp_path / "ids.csv").stdout)
     assert [(row["patient"], row["action"]) for row in rows] == [("10", "retake"), ("007", "routine")]

@@ -73,7 +73,7 @@ def test_an_ensemble_gives_its_members_weighted_mean_from_one_decoding(joined, m
 def test_an_ensemble_keeps_the_gate_and_the_heat_map(joined):
     grader = retigrade.Grader.load(joined)
     assert grader.grade(RETINA.with_name("astronaut.png")).status == "ungradable"
-    assert grader.grade(RETINA, explain=True).heat_map.shape == (10, 10)
+    assert grader.grade(RETINA, explain=True).heat_map.shape == (15, 15)
 
 
 def test_an_ensemble_can_vote_be_recalibrated_and_be_replaced(joined, tiny_eit, drawn_table, tmp_path):
