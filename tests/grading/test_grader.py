@@ -5,6 +5,8 @@ from PIL import Image
 from samples import RETINA, SKIMAGE_DATA, encoded
 
 from retigrade import Grader
+from retigrade.grading.findings import Findings
+from retigrade.grading.gate import anatomy_fault
 from retigrade.grading.probabilities import choose_grade
 
 OTHER_PICTURES = sorted(path for path in SKIMAGE_DATA.iterdir() if path.suffix in (".png", ".jpg") and path != RETINA)
@@ -91,6 +93,19 @@ def test_a_view_with_neither_disc_nor_macula_is_a_retake(grader):
     corner = cv2.resize(np.asarray(Image.open(RETINA))[870:1330, 560:1020], (600, 600))
     field = cv2.circle(np.zeros((600, 600, 1), np.uint8), (300, 300), 295, 1, -1)
     assert grader.grade(corner * field).action == "retake"
+
+
+@pytest.mark.parametrize(
+    ("disc", "fovea", "quality", "fault"),
+    [
+        ((0.2, 0.5), None, 0.6, None),
+        (None, (0.5, 0.5), 0.99, None),
+        (None, (0.5, 0.5), 0.9, "no_disc"),
+        (None, None, 1, "off_target"),
+    ],
+)
+def test_without_a_disc_only_a_clear_macula_passes(disc, fovea, quality, fault):
+    assert anatomy_fault(Findings(status="graded", view="other", disc=disc, fovea=fovea, quality=quality)) == fault
 
 
 def test_a_poor_photo_with_plain_disease_is_referred(grader, severe_photos):

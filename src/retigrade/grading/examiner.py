@@ -6,7 +6,7 @@ import numpy as np
 
 from retigrade.grades import FIRST_SEVERE_GRADE, LESIONS, Eye
 from retigrade.grading.findings import Findings
-from retigrade.grading.gate import ADVICE, likeliest_fault, plain_fault, shows_plain_disease
+from retigrade.grading.gate import ADVICE, anatomy_fault, likeliest_fault, plain_fault, shows_plain_disease
 from retigrade.grading.member import Member, Outputs
 from retigrade.grading.probabilities import blend, choose_grade, combine, sigmoid
 from retigrade.grading.signs import Anatomy, in_photo, strengths_of
@@ -50,8 +50,7 @@ class Examiner:
             found = replace(found, quality=None if fault else float(judged["quality"][0]))
             if not fault and judged["quality"][0] < gate.threshold:
                 fault = likeliest_fault(judged["quality"])
-            if not fault and found.view and not (found.disc or found.fovea):
-                fault = "off_target"
+            fault = fault or anatomy_fault(found)
             if fault:
                 return self._refused(found, fault)
         return self._explained(outputs, found) if explain else found

@@ -18,6 +18,7 @@ ADVICE = {
     "several": "more than one eye in the picture: save each eye's photo as a file of its own",
     "widefield": "a wide-field photograph: only ordinary fundus photographs, of about 45 degrees, are graded",
     "off_target": "neither the disc nor the macula is in view: have the patient look at the target, then retake",
+    "no_disc": "no optic disc can be made out: take an ordinary 45-degree photo that shows the disc and the macula",
     "grey": "not in colour: take a colour fundus photograph, not a red-free one or a scan",
     "not_fundus": "not a colour fundus photograph: check that this is the right file",
     "dark": "too dark: raise the flash, let the pupil widen and keep the eyelid clear, then retake",
@@ -30,14 +31,15 @@ _LEAST_COVERAGE = 0.55  # cameras that cut off the top and bottom leave over 0.7
 _LEAST_COLOUR = 1.5
 _DARK_LEVEL = 24
 _PLAINLY_REFERABLE = 0.9
+_QUALITY_WITHOUT_DISC = 0.95
 
 
 def plain_fault(prepared: Prepared) -> str | None:
     """Those that need no network, by their names in ADVICE."""
     if math.sqrt(math.prod(prepared.field_size)) < _SMALLEST_FIELD:
         return "small"
-    sample = prepared.pixels[::8, ::8]
-    if np.ptp(sample, axis=2).mean() < _LEAST_COLOUR:
+    sample = prepared.pixels[::8, ::8].transpose(2, 0, 1).copy()
+    if np.ptp(sample, axis=0).mean() < _LEAST_COLOUR:
         return "dark" if sample.mean() < _DARK_LEVEL else "grey"
     if prepared.coverage < _LEAST_COVERAGE:
         return "partial"
@@ -49,6 +51,15 @@ def likeliest_fault(quality: Floats) -> str:
     # A badly blurred eye hardly looks like one, and "wrong file" would not help its photographer.
     chances["not_fundus"] /= 2
     return max(chances, key=chances.__getitem__)
+
+
+def anatomy_fault(found: Findings) -> str | None:
+    """A wide-field picture's disc is too small to be found, and any dark patch can pass for a fovea."""
+    if found.view is None or found.disc:
+        return None
+    if found.fovea is None:
+        return "off_target"
+    return "no_disc" if (found.quality or 0) < _QUALITY_WITHOUT_DISC else None
 
 
 def shows_plain_disease(found: Findings, fault: str, thresholds: Mapping[str, float]) -> bool:

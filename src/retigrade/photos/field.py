@@ -71,7 +71,7 @@ def _find_outermost(pixels: Pixels) -> Field | None:
     if not outlines:
         return None
     *others, largest = sorted(outlines, key=cv2.contourArea)
-    outline = largest[:, 0] + 0.5
+    outline = np.asfortranarray(largest[:, 0] + 0.5)  # NumPy reduces along a long first axis far faster so
     if np.ptp(outline, axis=0).min() < max(_SMALLEST_SIDE, _SMALLEST_SHARE_OF_FRAME * min(lit.shape)):
         return None
     field = _fit_field(outline)
@@ -95,7 +95,7 @@ def _fit_field(outline: _Points) -> Field:
     # Drop what sticks out: the camera's notch, a caption that touches the field.
     centre, radii = ellipse
     inside = outline[np.hypot(*((outline - centre) / radii).T) < 1 + 1.5 / radii.min()]
-    left, top, right, bottom = _bounds(inside)
+    left, top, right, bottom = _bounds(np.asfortranarray(inside))
     low, high = centre - radii - 0.5, centre + radii + 0.5
     box = (max(left, low[0]), max(top, low[1]), min(right, high[0]), min(bottom, high[1]))
     return Field(box, (low[0], low[1], high[0], high[1]))
@@ -114,7 +114,7 @@ def _lit_area(pixels: Pixels) -> NDArray[Any]:
     lit = np.ones(brightest.shape, bool)
     black = 0.0
     # A caption may cover a corner, so two corners must agree on the surround.
-    corners = np.array([np.median(pixels[y, x].reshape(-1, 3), axis=0) for y in _EDGES for x in _EDGES])
+    corners = np.median([pixels[y, x].reshape(-1, 3) for y in _EDGES for x in _EDGES], axis=1)
     levels = np.sort(corners[np.ptp(corners, axis=1) <= 8].max(axis=1))
     if len(levels) >= 2:
         level = float(levels[(len(levels) - 1) // 2])
@@ -122,12 +122,18 @@ def _lit_area(pixels: Pixels) -> NDArray[Any]:
             black = level
         else:
             lit = (darkest < level - 20) | (brightest > level + 20) | (brightest - darkest > 16)
-    sample = brightest[::4, ::4][lit[::4, ::4]]
-    sample = sample[sample > black + 5]
-    typical = float(np.percentile(sample, 75)) if sample.size else black
+    counts = np.bincount(brightest[::4, ::4][lit[::4, ::4]], minlength=256) * (np.arange(256) > black + 5)
+    typical = _upper_quartile(counts) if counts.any() else black
     lit &= brightest > int(black + max(5.0, 0.12 * (typical - black)))
     stroke = max(3, min(lit.shape) // 60) | 1
     return cv2.morphologyEx(lit.view(np.uint8), cv2.MORPH_OPEN, np.ones((stroke, stroke), np.uint8))
+
+
+def _upper_quartile(counts: NDArray[np.intp]) -> float:
+    """As np.percentile gives it, from how often each level occurs."""
+    rank = 0.75 * (counts.sum() - 1)
+    below, above = np.searchsorted(counts.cumsum(), (np.floor(rank), np.ceil(rank)), side="right")
+    return float(below + (above - below) * (rank % 1))
 
 
 def _fit_ellipse(outline: _Points) -> tuple[_Points, _Points] | None:
