@@ -151,7 +151,10 @@ def test_same_input_and_answer(form, retina, grader):
     assert np.abs(found - expected).mean() < 2.5
     clean, result = grader.grade(retina), grader.grade(source)
     assert (result.status, result.grade, result.action) == ("graded", clean.grade, clean.action)
-    assert result.probabilities == pytest.approx(clean.probabilities, abs=0.05)
+    assert result.probabilities == pytest.approx(
+        clean.probabilities, abs=0.1
+    )  # JPEG noise can pass for a microaneurysm
+    assert result.p_refer == pytest.approx(clean.p_refer, abs=0.02)
 
 
 @pytest.mark.parametrize(("kind", "narrower"), [("MPO", 0), ("TIFF", 0), ("TIFF", 16)])
