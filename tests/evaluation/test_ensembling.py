@@ -81,7 +81,7 @@ def test_an_ensemble_can_vote_be_recalibrated_and_be_replaced(joined, tiny_eit, 
     assert list(done.weights.values()) == pytest.approx([1 / 6] * 6)
     ungated = shutil.copytree(joined, tmp_path / "ungated")  # drawn eyes do not pass the built-in gate
     manifest = json.loads((ungated / "manifest.json").read_text())
-    manifest["gate"]["threshold"] = 0
+    manifest["gate"]["threshold"] = manifest["calibration"]["thresholds"]["landmarks"] = 0
     (ungated / "manifest.json").write_text(json.dumps(manifest))
     retigrade.calibrate(save_data_set(tmp_path / "new", 80, 500), tmp_path / "six", model=ungated, overwrite=True)
     assert load_model(tmp_path / "six").files == load_model(joined).files

@@ -113,8 +113,9 @@ def test_a_poor_photo_with_plain_disease_is_referred(grader, severe_photos):
         photo = np.asarray(Image.open(path))
         return cv2.GaussianBlur(photo, (0, 0), 3) // 7
 
-    refused = [result for result in grader.grade_many(map(hazy, severe_photos)) if result.status == "ungradable"]
-    referred = [result for result in refused if result.action == "refer"]
-    assert len(referred) > len(refused) / 2 > 1
+    photos = list(map(hazy, severe_photos))
+    pairs = zip(grader.grade_many(photos), Grader.load(gate=False).grade_many(photos), strict=True)
+    referred = [result for result, ungated in pairs if result.status == "ungradable" and ungated.p_refer >= 0.9]
+    assert len(referred) > 3
     assert {(result.grade, result.refer) for result in referred} == {(None, True)}
     assert not any("not a colour fundus" in result.reason for result in referred)
