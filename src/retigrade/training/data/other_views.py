@@ -16,7 +16,7 @@ def widefield(photo: Planes, random: Generator) -> Planes:
     # The periphery repeats the photo's vessels, fainter and without a second disc.
     colour = np.median(middle, axis=(0, 1))
     detail = np.clip(photo - cv2.GaussianBlur(photo, (0, 0), size / 80), -0.03, 0.01) * photo.any(2, keepdims=True)
-    picture = (colour + np.rot90(detail, random.integers(4)) * random.uniform(0.2, 1)).astype(np.float32)
+    picture = (colour + np.rot90(detail, int(random.integers(4))) * random.uniform(0.2, 1)).astype(np.float32)
     left, top = ((size - side) * random.uniform(0.25, 0.75, 2)).astype(int)
     fade = np.clip(5 * (1 - _radius(side)), 0, 1) * middle.any(2, keepdims=True)
     window = picture[top : top + side, left : left + side]
