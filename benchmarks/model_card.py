@@ -1,6 +1,5 @@
 """The model card's tables, for each source of the training corpus."""
 
-from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
@@ -8,7 +7,7 @@ from common import parser
 
 from retigrade import Grader, Result
 from retigrade.datasets.load import load_data
-from retigrade.evaluation.scoring import Scored, score
+from retigrade.evaluation.scoring import Scored, positions_by_value, score
 from retigrade.grades import GRADE_COUNT, LESIONS
 
 OUTSIDE = "messidor"
@@ -23,10 +22,7 @@ def table(title: str, rows: dict[str, dict[str, object]]) -> None:
 
 
 def by_source(scored: Scored) -> dict[str, Scored]:
-    positions = defaultdict(list)
-    for position, photo in enumerate(scored.photos):
-        positions[photo.source].append(position)
-    return {source: scored.only(np.array(members)) for source, members in sorted(positions.items())}
+    return {source: scored.only(at) for source, at in positions_by_value(scored.photos, "source").items()}
 
 
 def grading(part: Scored, threshold: float) -> dict[str, object]:

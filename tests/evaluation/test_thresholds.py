@@ -5,9 +5,10 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from retigrade.datasets.records import LabelledPhoto
-from retigrade.evaluation.calibration import threshold_for_specificity
+from retigrade.evaluation.calibration import fit_calibration, threshold_for_specificity
 from retigrade.evaluation.metrics import average_precision, ranks_of
 from retigrade.evaluation.thresholds import refit_thresholds, starting_thresholds
+from retigrade.grading.probabilities import softmax
 
 
 def test_the_threshold_is_the_lowest_that_keeps_the_specificity():
@@ -42,3 +43,13 @@ def test_each_threshold_is_fitted_on_its_own_photos():
     fitted = refit_thresholds(dict.fromkeys(names, 0.1), labelled, strengths, "outside")
     assert fitted == pytest.approx({"oedema": 0.5105, "urgent": 0.6115, "haemorrhages": 0.7966}, abs=1e-4)
     assert refit_thresholds({"oedema": 0.1}, labelled[:19], strengths[:19]) == {"oedema": 0.1}
+
+
+def test_the_referral_threshold_is_fitted_among_the_chosen_photos():
+    random = np.random.default_rng(0)
+    truth, chosen = random.integers(5, size=2000), np.arange(2000) < 1000
+    logits = random.normal(size=(2000, 5)) - 2 * np.abs(np.arange(5) - (truth + ~chosen)[:, None])
+    fitted = fit_calibration(logits, truth, 0.95, specificity=0.825, among=chosen)
+    cleared = softmax(logits, fitted.temperature)[:, 2:].sum(axis=1) < fitted.referral_threshold
+    assert cleared[chosen & (truth < 2)].mean() == pytest.approx(0.825, abs=0.005)
+    assert cleared[~chosen & (truth < 2)].mean() < 0.6

@@ -29,12 +29,9 @@ def read_label_table(path: Path, options: TableOptions) -> Dataset:
     dataset = Dataset()
     first_listed: dict[Path, tuple[int, int | None]] = {}
     written_grades = []
-    masks: set[Path] = set()
 
     def find_mask(name: str) -> Path | None:
-        if mask := index.find(name):
-            masks.add(mask)
-        else:
+        if (mask := index.find(name)) is None:
             dataset.missing.append(f"{name} ({table.name}, row {number})")
         return mask
 
@@ -69,7 +66,7 @@ def read_label_table(path: Path, options: TableOptions) -> Dataset:
             findings = read_findings(cells) | ({} if gradable is None else {"gradable": gradable})
             dataset.photos.append(LabelledPhoto(photo, grade, split, group, patient, eye, cells, findings))
     read_grade.check_scale(written_grades, table.name)
-    dataset.unlisted = [photo for photo in on_disk if photo not in first_listed and photo not in masks]
+    dataset.unlisted = [photo for photo in on_disk if photo not in first_listed]
     return dataset
 
 

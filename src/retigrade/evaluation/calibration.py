@@ -25,22 +25,23 @@ def doubt(log_temperature: Any) -> Any:
 
 
 def fit_calibration(
-    logits: Floats, truth: NDArray[np.integer], sensitivity: float, highest: float = 0.5
+    logits: Floats,
+    truth: NDArray[np.integer],
+    sensitivity: float,
+    highest: float = 0.5,
+    specificity: float = 0,
+    among: NDArray[np.bool_] | bool = True,
 ) -> Calibration:
-    """The threshold is the highest, up to `highest`, that refers the wanted share of referable photos."""
-    temperature = fit_temperature(logits, truth)
-    p_refer = referral_probability(softmax(logits, temperature))
-    threshold = threshold_for_sensitivity(p_refer[truth >= FIRST_REFERABLE_GRADE], sensitivity)
-    return Calibration(temperature=temperature, referral_threshold=min(threshold, highest), photos=len(truth))
-
-
-def fit_temperature(logits: Floats, truth: NDArray[np.integer]) -> float:
+    """The threshold, at most `highest`, is fitted `among` those photos: for any `specificity`, else `sensitivity`."""
     best = minimize_scalar(lambda x: surprise(logits, truth, x) + doubt(x), bounds=LOG_TEMPERATURES, method="bounded")
-    return round(math.exp(best.x), 4)
-
-
-def referral_probability(probabilities: Floats) -> Floats:
-    return np.asarray(probabilities[:, FIRST_REFERABLE_GRADE:].sum(axis=1))
+    temperature = round(math.exp(best.x), 4)
+    p_refer = softmax(logits, temperature)[:, FIRST_REFERABLE_GRADE:].sum(axis=1)
+    referable = truth >= FIRST_REFERABLE_GRADE
+    if specificity:
+        threshold = threshold_for_specificity(p_refer[among & ~referable], specificity)
+    else:
+        threshold = threshold_for_sensitivity(p_refer[among & referable], sensitivity)
+    return Calibration(temperature=temperature, referral_threshold=min(threshold, highest), photos=len(truth))
 
 
 def threshold_for_sensitivity(positives: Floats, sensitivity: float) -> float:

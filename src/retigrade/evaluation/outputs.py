@@ -40,8 +40,9 @@ def measure_marks(photo: LabelledPhoto, result: Result) -> Measured:
         measured[kind] = found.ravel(), truth.ravel()
     scale = np.array([prepared.photo_aspect, 1])
     marked = {name: scale * point for name in LANDMARKS if isinstance(point := photo.findings.get(name), tuple)}
-    diameter = _USUAL_DISC_DIAMETER * (prepared.box[2] - prepared.box[0]) * scale[0]
-    diameter = _DISC_DIAMETER * math.dist(*marked.values()) or diameter if len(marked) == 2 else diameter
+    apart = math.dist(*marked.values()) if len(marked) == 2 else 0
+    field_width = (prepared.box[2] - prepared.box[0]) * scale[0]
+    diameter = _DISC_DIAMETER * apart if apart else _USUAL_DISC_DIAMETER * field_width
     for name, point in marked.items() if result.view else ():
         seen = getattr(result, name)
         measured[name] = math.dist(scale * seen, point) / diameter if seen else math.inf

@@ -43,14 +43,15 @@ class Examiner:
         outputs = [member.run(prepared[member.size].pixels) for member in self._members]
         found = self._with_signs(self._graded(outputs, shown), outputs[self._reader], shown)
         if gate:
+            if fault := picture.out_of_scope or plain_fault(shown):
+                return self._refused(found, fault)
             judged = (
                 outputs[0] if gate.file == NETWORK_FILE else self._members[0].run(prepared[gate.size].pixels, gate.file)
             )
-            fault = picture.out_of_scope or plain_fault(shown)
-            found = replace(found, quality=None if fault else float(judged["quality"][0]))
-            if not fault and judged["quality"][0] < gate.threshold:
-                fault = likeliest_fault(judged["quality"])
-            fault = fault or anatomy_fault(found)
+            found = replace(found, quality=float(judged["quality"][0]))
+            fault = (
+                likeliest_fault(judged["quality"]) if judged["quality"][0] < gate.threshold else anatomy_fault(found)
+            )
             if fault:
                 return self._refused(found, fault)
         return self._explained(outputs, found) if explain else found
@@ -81,8 +82,14 @@ class Examiner:
         if "landmarks" in strengths:
             anatomy = Anatomy.of(outputs["landmarks"], self._thresholds["landmarks"])
             disc, fovea = (in_photo(point, prepared.box) for point in (anatomy.disc, anatomy.fovea))
-            found = replace(found, view=anatomy.view, shows_macula=anatomy.shows_macula, disc=disc, fovea=fovea)
-            found = replace(found, eye_seen=anatomy.eye)
+            found = replace(
+                found,
+                view=anatomy.view,
+                shows_macula=anatomy.shows_macula,
+                disc=disc,
+                fovea=fovea,
+                eye_seen=anatomy.eye,
+            )
         if "eye" in strengths:
             eye: Eye = "right" if reached["eye"] else "left"
             is_plain = max(strengths["eye"], 1 - strengths["eye"]) >= _PLAIN_EYE and found.eye_seen == eye

@@ -11,16 +11,10 @@ from torch import Tensor
 
 from retigrade.datasets.duplicates import Indices
 from retigrade.datasets.records import grade_counts
-from retigrade.evaluation.calibration import (
-    fit_temperature,
-    referral_probability,
-    threshold_for_sensitivity,
-    threshold_for_specificity,
-)
+from retigrade.evaluation.calibration import fit_calibration
 from retigrade.evaluation.metrics import confusion_matrix, one_grade_failure, rounded
 from retigrade.evaluation.thresholds import refit_thresholds, starting_thresholds
-from retigrade.grades import FIRST_REFERABLE_GRADE
-from retigrade.grading.probabilities import Floats, softmax
+from retigrade.grading.probabilities import softmax
 from retigrade.grading.runtime import Runtime
 from retigrade.grading.signs import strengths_of
 from retigrade.models.folder import Model, checksum, load_model, save_model
@@ -71,13 +65,21 @@ def publish(
     observed, signs = observe_graph(Runtime(files[NETWORK_FILE]), data, validation, recipe)
     logits, graded = graded_logits(observed, data)
     truth = data.grades[graded]
-    calibration = _calibration(logits, graded, data, recipe)
+    wanted = recipe.publishing
+    calibration = fit_calibration(
+        logits,
+        truth,
+        wanted.referral_sensitivity,
+        wanted.highest_referral_threshold,
+        wanted.referral_specificity,
+        among=data.sources[graded] == wanted.threshold_source if wanted.threshold_source else True,
+    )
     probabilities = softmax(observed["grade"].numpy(), calibration.temperature)
     strengths = [found | strengths_of({}, each) for found, each in zip(signs, probabilities, strict=True)]
     inherited = parents["start"].manifest.calibration.thresholds if "start" in parents else {}
     thresholds = starting_thresholds(strengths[0], inherited, task_figures(observed))
     photos = [data.photos[at] for at in validation]
-    thresholds = refit_thresholds(thresholds, photos, strengths, recipe.publishing.threshold_source)
+    thresholds = refit_thresholds(thresholds, photos, strengths, wanted.threshold_source)
     calibration = calibration.model_copy(update={"thresholds": thresholds})
     outcomes = validation_outcomes(logits / calibration.temperature, truth, recipe)
     figures = rounded(validation_figures(observed, data, recipe, calibration.temperature))
@@ -113,19 +115,6 @@ def observe_graph(
         return observe({n: torch.from_numpy(np.stack([one[t] for one in each])) for n, t in tensors.items()}, labels)
 
     return joined(observe_all(look, data, positions, recipe)), strengths
-
-
-def _calibration(logits: Floats, positions: Indices, data: TrainingData, recipe: Recipe) -> Calibration:
-    wanted, truth = recipe.publishing, data.grades[positions]
-    temperature = fit_temperature(logits, truth)
-    p_refer, referable = referral_probability(softmax(logits, temperature)), truth >= FIRST_REFERABLE_GRADE
-    chosen = (data.sources[positions] == wanted.threshold_source) | (not wanted.threshold_source)
-    if wanted.referral_specificity:
-        threshold = threshold_for_specificity(p_refer[chosen & ~referable], wanted.referral_specificity)
-    else:
-        threshold = threshold_for_sensitivity(p_refer[chosen & referable], wanted.referral_sensitivity)
-    threshold = min(threshold, wanted.highest_referral_threshold)
-    return Calibration(temperature=temperature, referral_threshold=threshold, photos=len(truth))
 
 
 def model_files(

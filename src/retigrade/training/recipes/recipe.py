@@ -111,6 +111,9 @@ class Source(Strict):
     skip: list[str] = []
 
 
+_USUAL_SOURCE = Source()
+
+
 class Publishing(Strict):
     """These act after the last step, so a run can resume with other values."""
 
@@ -196,4 +199,4 @@ class Recipe(Strict):
         return [name for name, weight in self.tasks.items() if weight]
 
     def source(self, name: str) -> Source:
-        return self.sources.get(name) or Source()
+        return self.sources.get(name, _USUAL_SOURCE)
