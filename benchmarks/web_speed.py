@@ -16,8 +16,8 @@ from common import RETIGRADE, camera_jpegs, fill_folder, median_seconds, parser,
 from playwright.sync_api import sync_playwright
 
 from retigrade import Grader
+from retigrade.clinic.web.store import Store
 from retigrade.reports.worklist import Worklist
-from retigrade.web.store import Store
 
 CLIENTS = 8
 PHOTOS = 400

@@ -13,13 +13,13 @@ import torch
 from samples import RETINA, drawn_eye
 
 from retigrade import Grader, train
+from retigrade.clinic.web.store import DATABASE_FILE, Store
 from retigrade.grading.runtime import Runtime
 from retigrade.models.folder import load_model
 from retigrade.photos.prepare import prepare
 from retigrade.photos.read import open_picture
 from retigrade.screening.result import COLUMNS
 from retigrade.training.networks.network import as_batch, saved_network
-from retigrade.web.store import DATABASE_FILE, Store
 
 HERE = Path(__file__).parent
 CAT = RETINA.with_name("chelsea.png")

@@ -24,6 +24,6 @@ def serve(
     ] = None,
 ) -> None:
     """Start the review page and the HTTP API."""
-    from retigrade.web.server import Listener, run_server
+    from retigrade.clinic.web.server import Listener, run_server
 
     run_server(Listener(host, port, tls_cert, tls_key, token_file), store.expanduser(), model)

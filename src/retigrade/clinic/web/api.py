@@ -5,11 +5,11 @@ from typing import Any
 from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
+from retigrade.clinic.web.uploads import MAX_FILE_BYTES, MAX_FILES, MAX_REQUESTS, UploadQueue
 from retigrade.grades import Eye
 from retigrade.grading.findings import Status, View
 from retigrade.screening.decision import Action
 from retigrade.screening.grader import Grader
-from retigrade.web.uploads import MAX_FILE_BYTES, MAX_FILES, MAX_REQUESTS, UploadQueue
 
 _FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
 _FORM = {"schema": {"type": "object", "required": ["files"], "properties": {"files": _FILES}}}

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
+from retigrade.clinic.web.store import Record
 from retigrade.grades import GRADE_LABELS
 from retigrade.photos.find import PHOTO_SUFFIXES
 from retigrade.reports.results import csv_writer
-from retigrade.web.store import Record
 
 _COLUMNS = ("image", "grade", "patient", "eye", "reviewer", "reviewed_at", "model_grade", "model", "uploaded_as")
 

@@ -6,6 +6,9 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel, Field, StringConstraints
 
+from retigrade.clinic.web.export import export_zip
+from retigrade.clinic.web.store import Record, Store
+from retigrade.clinic.web.uploads import UploadQueue
 from retigrade.grades import GRADE_COUNT
 from retigrade.photos.find import may_be_photo
 from retigrade.photos.prepare import prepare
@@ -14,9 +17,6 @@ from retigrade.reports.outlines import outlines_of
 from retigrade.reports.pages import data_url
 from retigrade.reports.pictures import as_jpeg
 from retigrade.screening.grader import Grader
-from retigrade.web.export import export_zip
-from retigrade.web.store import Record, Store
-from retigrade.web.uploads import UploadQueue
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Id = Annotated[int, Field(ge=1, lt=2**63)]

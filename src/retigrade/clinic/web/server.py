@@ -8,12 +8,12 @@ from pathlib import Path
 import cv2
 import uvicorn
 
+from retigrade.clinic.web.app import create_app
+from retigrade.clinic.web.guard import is_loopback
+from retigrade.clinic.web.store import Store
 from retigrade.errors import RetigradeError
 from retigrade.progress import log
 from retigrade.screening.grader import Grader
-from retigrade.web.app import create_app
-from retigrade.web.guard import is_loopback
-from retigrade.web.store import Store
 
 _SHORTEST_TOKEN = 16
 

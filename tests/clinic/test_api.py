@@ -8,12 +8,12 @@ from fastapi.testclient import TestClient
 from samples import RETINA
 
 from retigrade import Result
+from retigrade.clinic.web import uploads
+from retigrade.clinic.web.app import create_app
+from retigrade.clinic.web.server import Listener
+from retigrade.clinic.web.store import DATABASE_FILE, Store
 from retigrade.datasets.load import load_data
 from retigrade.errors import RetigradeError
-from retigrade.web import uploads
-from retigrade.web.app import create_app
-from retigrade.web.server import Listener
-from retigrade.web.store import DATABASE_FILE, Store
 
 PHOTO = RETINA.read_bytes()
 

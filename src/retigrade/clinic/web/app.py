@@ -8,14 +8,14 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
+from retigrade.clinic.web.api import api_routes
+from retigrade.clinic.web.guard import Guard
+from retigrade.clinic.web.review import review_routes
+from retigrade.clinic.web.store import NotStoredError, Store
+from retigrade.clinic.web.uploads import MAX_FILE_BYTES, UploadQueue
 from retigrade.errors import RetigradeError
 from retigrade.reports.pages import render
 from retigrade.screening.grader import Grader
-from retigrade.web.api import api_routes
-from retigrade.web.guard import Guard
-from retigrade.web.review import review_routes
-from retigrade.web.store import NotStoredError, Store
-from retigrade.web.uploads import MAX_FILE_BYTES, UploadQueue
 
 
 def create_app(grader: Grader, store: Store, token: str | None = None, loopback_only: bool = True) -> FastAPI:

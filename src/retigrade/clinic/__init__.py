@@ -1,0 +1,1 @@
+"""A screening service: the store of photos and reviews, and the ways in and out."""
