@@ -25,14 +25,21 @@ FromModel = Annotated[Path | None, typer.Option("--from", metavar="MODEL", help=
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the model, or a different run, in --out.")]
 GateOn = Annotated[bool, typer.Option(help="Refuse pictures that cannot be graded safely.")]
 
+_NAME_PATTERN_HELP = "How photos are named: a regular expression with the named groups patient, eye and visit."
+NamePattern = Annotated[str | None, typer.Option(metavar="REGEX", help=_NAME_PATTERN_HELP)]
+
 _TABLE_HELP = {
     "image_column": "The column that names the photos.",
     "grade_column": "The column of grades.",
     "patient_column": "The column of patients.",
     "eye_column": "The column of eyes.",
+    "visit_column": "The column of visits or dates.",
     "sheet": "The workbook's sheet.",
     "grade_map": "Another scale's meaning, as in R0=0,R1=1,R2=3,R3=4,U=ungradable.",
+    "encoding": "Of a text table that is not UTF-8, such as cp1252.",
+    "name_pattern": _NAME_PATTERN_HELP,
 }
+_METAVARS = {"name_pattern": "REGEX"}
 
 
 def reads_tables(with_grades: bool = True) -> Callable[[Command], Command]:
@@ -49,7 +56,9 @@ def reads_tables(with_grades: bool = True) -> Callable[[Command], Command]:
 
         parameters = [parameter for name, parameter in signature(command).parameters.items() if name != "table"]
         for name, text in helps.items():
-            option = Annotated[str | None, typer.Option(help=text, rich_help_panel="Tables")]
+            option = Annotated[
+                str | None, typer.Option(help=text, metavar=_METAVARS.get(name), rich_help_panel="Tables")
+            ]
             parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=option))
         gathering.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
         return gathering

@@ -25,6 +25,11 @@ class TableOptions:
     sheet: str | None = None
     #: Each value of the grade column -> an ICDR grade, or "ungradable".
     grade_map: Mapping[str, int | str] | None = None
+    visit_column: str | None = None
+    #: Of a text table that is not UTF-8 and has no byte-order mark, by Python's name for it, such as "cp1252".
+    encoding: str | None = None
+    #: A regular expression for photos' names, with the named groups `patient`, `eye` and `visit`.
+    name_pattern: str | None = None
 
 
 @dataclass(frozen=True)
