@@ -2,6 +2,7 @@
 
 import base64
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -12,6 +13,13 @@ from retigrade.reports.outlines import LESION_LABELS, SIDE
 
 def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
+
+
+def is_our_page(file: Path) -> bool:
+    """Whether a file begins as every release's pages do."""
+    with file.open("rb") as page:
+        start = page.read(400)
+    return start.startswith(b"<!doctype html>") and b"<title>Retigrade: " in start
 
 
 def data_url(media_type: str, contents: bytes) -> str:
