@@ -9,6 +9,8 @@ FIRST_SEVERE_GRADE = 3
 
 GradeRule = Literal["median", "most_likely"]
 Eye = Literal["left", "right"]
+EYES: tuple[Eye, ...] = ("left", "right")
+Action = Literal["refer", "retake", "routine"]
 
 LESIONS = ("microaneurysms", "haemorrhages", "hard_exudates", "soft_exudates", "laser_scars")
 LANDMARKS = ("disc", "fovea")

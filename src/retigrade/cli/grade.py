@@ -1,7 +1,7 @@
 """`retigrade grade` and `retigrade demo`."""
 
 from enum import StrEnum
-from importlib.util import find_spec
+from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
@@ -31,27 +31,26 @@ def grade(
         Path | None, typer.Option(metavar="FILE", help="A .csv or .jsonl file, instead of standard output.")
     ] = None,
     report: Report = None,
-    by: Annotated[By, typer.Option(help="One row for each; the worst photo decides.")] = By.photo,
-    ids: Annotated[Path | None, typer.Option(metavar="TABLE", help="Each photo's patient and eye.")] = None,
+    by: Annotated[By, typer.Option(help="One row for each; an eye or a patient gets one for each visit.")] = By.photo,
+    ids: Annotated[Path | None, typer.Option(metavar="TABLE", help="Each photo's patient, eye and visit.")] = None,
     gate: options.GateOn = True,
 ) -> None:
     """Grade photos, with one row of results for every file."""
-    from retigrade.cli.grading_job import GradingJob
+    from retigrade.cli.results import Destinations, grade_and_show
+    from retigrade.screening.job import GradingJob
 
-    job = GradingJob(paths, model, out, report, by.value, ids, table, gate)
+    job, to = GradingJob.of(paths, ids, table), Destinations(out, report, inputs=[*paths, ids])
     try:
-        raise typer.Exit(job.run())
+        raise typer.Exit(grade_and_show(job, to, by.value, model, gate))
     except BrokenPipeError:  # Typer would exit with 1, which here means that all results were written
         raise RetigradeError("standard output was closed before the last result") from None
 
 
 def demo(report: Report = Path("demo-report")) -> None:
     """Grade a real photo of a healthy eye."""
-    from retigrade.cli.grading_job import GradingJob
+    from retigrade.cli.results import Destinations, grade_and_show
+    from retigrade.screening.job import GradingJob
 
-    package = find_spec("skimage")  # found, not imported: only its sample is needed
-    if package is None or package.origin is None:
-        raise RetigradeError("the demo's photo comes with scikit-image: pip install scikit-image")
-    log.info("Grading scikit-image's photo of a healthy left eye (Mikael Häggström, CC0)")
-    photo = Path(package.origin).parent / "data" / "retina.jpg"
-    raise typer.Exit(GradingJob([photo], report=report, in_words=True).run())
+    log.info("Grading a photo of a healthy left eye (Mikael Häggström, CC0)")
+    job = GradingJob.of([Path(str(files("retigrade") / "demo" / "retina.jpg"))])
+    raise typer.Exit(grade_and_show(job, Destinations(report=report, in_words=True)))

@@ -6,12 +6,20 @@ import numpy as np
 
 from retigrade.grades import FIRST_SEVERE_GRADE, LESIONS, Eye
 from retigrade.grading.findings import Findings
-from retigrade.grading.gate import ADVICE, anatomy_fault, likeliest_fault, plain_fault, shows_plain_disease
+from retigrade.grading.gate import (
+    ADVICE,
+    anatomy_fault,
+    is_replaceable,
+    likeliest_fault,
+    plain_fault,
+    shows_plain_disease,
+)
 from retigrade.grading.member import Member, Outputs
 from retigrade.grading.probabilities import blend, choose_grade, combine, sigmoid
 from retigrade.grading.signs import Anatomy, in_photo, strengths_of
 from retigrade.models.folder import Model
 from retigrade.models.manifest import NETWORK_FILE
+from retigrade.photos.fingerprint import fingerprint
 from retigrade.photos.picture import Picture, decoded_once
 from retigrade.photos.prepare import Prepared, prepare, reduction_for
 
@@ -36,7 +44,7 @@ class Examiner:
         sizes = {member.size for member in self._members} | ({gate.size} if gate else set())
         prepared = {size: square for size in sizes if (square := prepare(decoded, size))}
         if len(prepared) < len(sizes):
-            return Findings(status="ungradable", fault=ADVICE["blank"])
+            return Findings(status="ungradable", fault=ADVICE["blank"], replaceable=True)
         shown = prepared[manifest.size]
         if gate and manifest.failure:
             return Findings(status="ungradable", fault=f"this model cannot grade: {manifest.failure}", prepared=shown)
@@ -73,6 +81,7 @@ class Examiner:
             strengths=strengths_of(outputs[self._reader], probabilities),
             members=dict(zip(self._model.members, map(tuple, each.tolist()), strict=False)),
             prepared=prepared,
+            fingerprint=fingerprint(prepared.pixels).tobytes().hex(),
         )
 
     def _with_signs(self, found: Findings, outputs: Outputs, prepared: Prepared) -> Findings:
@@ -107,7 +116,8 @@ class Examiner:
     def _refused(self, found: Findings, fault: str) -> Findings:
         refused = Findings(status="ungradable", fault=ADVICE[fault], quality=found.quality, prepared=found.prepared)
         if not shows_plain_disease(found, fault, self._thresholds):
-            return refused
+            view = found.view if found.disc and found.fovea else None
+            return replace(refused, view=view, replaceable=is_replaceable(found, fault, self._thresholds))
         advice = ADVICE["blurred" if fault == "not_fundus" else fault].partition(":")[0]
         return replace(refused, fault=advice, plain_disease=True, urgent=found.urgent, p_urgent=found.p_urgent)
 

@@ -6,11 +6,12 @@ from typing import Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from retigrade.grades import FIRST_REFERABLE_GRADE, GRADE_LABELS, Eye
+from retigrade.grades import FIRST_REFERABLE_GRADE, GRADE_LABELS, Action, Eye
 from retigrade.grading.probabilities import Floats
 from retigrade.photos.prepare import Prepared
 
-Status = Literal["graded", "ungradable", "unreadable"]
+#: `incomplete` is for an eye or a patient: no photo is at fault, but they do not settle the case.
+Status = Literal["graded", "ungradable", "unreadable", "incomplete"]
 View = Literal["macula", "disc", "other"]
 Point = tuple[float, float]
 
@@ -24,6 +25,10 @@ class Findings:
     fault: str | None = None
     #: A photo that is too poor to grade shows disease all the same.
     plain_disease: bool = False
+    #: A refused photo shows no sign of disease, so a good one of the same eye and view can take its place.
+    replaceable: bool = False
+    #: What a person who saw the photo decided. It overrules all that is found in it.
+    chosen_action: Action | None = None
     quality: float | None = None
     grade: int | None = None
     probabilities: tuple[float, ...] | None = None
@@ -38,11 +43,14 @@ class Findings:
     eye_seen: Eye | None = None
     #: The picture leaves no doubt about `eye_seen`.
     eye_is_plain: bool = False
+    #: A refused photo has one only if it shows through.
     view: View | None = None
     shows_macula: bool | None = None
     #: As shares of the upright photo's width and height.
     disc: Point | None = None
     fovea: Point | None = None
+    #: Of the vessels' pattern, in hexadecimal, to tell a copy.
+    fingerprint: str | None = None
     #: What the model's thresholds are compared with, by their names.
     strengths: dict[str, float] = field(default_factory=dict, repr=False, compare=False)
     #: For an ensemble: each member's own probabilities.

@@ -64,7 +64,16 @@ def anatomy_fault(found: Findings) -> str | None:
 
 def shows_plain_disease(found: Findings, fault: str, thresholds: Mapping[str, float]) -> bool:
     """Whether a refused picture is an eye to refer. Anything can get a high grade, so it takes lesions and a disc."""
-    kinds = thresholds.keys() & found.strengths.keys() & {"haemorrhages", "hard_exudates", "laser_scars"}
-    has_lesions = any(found.strengths[kind] >= thresholds[kind] for kind in kinds)
     is_eye = fault not in ("not_fundus", "off_target", "grey", "small") or bool(found.disc and found.fovea)
-    return has_lesions and is_eye and (found.p_refer or 0) >= _PLAINLY_REFERABLE
+    return _has_lesions(found, thresholds) and is_eye and (found.p_refer or 0) >= _PLAINLY_REFERABLE
+
+
+def is_replaceable(found: Findings, fault: str, thresholds: Mapping[str, float]) -> bool:
+    """Whether a refused picture shows no sign of disease, nor more of the retina than a good photo would."""
+    has_signs = _has_lesions(found, thresholds) and (found.p_refer or 0) >= (found.referral_threshold or 0)
+    return not has_signs and fault not in ("several", "widefield")
+
+
+def _has_lesions(found: Findings, thresholds: Mapping[str, float]) -> bool:
+    kinds = thresholds.keys() & found.strengths.keys() & {"haemorrhages", "hard_exudates", "laser_scars"}
+    return any(found.strengths[kind] >= thresholds[kind] for kind in kinds)

@@ -12,6 +12,7 @@ from pydicom.pixels import apply_color_lut, get_decoder, pixel_array
 
 from retigrade.errors import UnreadablePhotoError
 from retigrade.grades import Eye
+from retigrade.photos.header import Header, as_date
 from retigrade.photos.jpeg import decode_jpeg, from_jpeg
 from retigrade.photos.picture import Picture, check_single, check_size, from_array
 
@@ -20,13 +21,32 @@ _WIDEFIELD_CLASSES = (
     uid.WideFieldOphthalmicPhotographyStereographicProjectionImageStorage,
     uid.WideFieldOphthalmicPhotography3DCoordinatesImageStorage,
 )
+_PHOTO_CLASS_WORDS = ("Photograph", "SecondaryCapture", "VL")
 # Baseline and extended JPEG, and the retired progressive kinds, which some converters still write.
 _LOSSY_JPEG = tuple(f"1.2.840.10008.1.2.4.{number}" for number in (50, 51, 53, 55))
 
 
-def read_patient_and_eye(file: BinaryIO) -> tuple[str | None, Eye | None]:
+def read_dicom_header(file: BinaryIO) -> Header:
+    """Who and when, even where the pixels after the header are damaged."""
     header = _read_header(file)
-    return str(header.get("PatientID") or "").strip() or None, _EYES.get(_laterality(header))
+
+    def text(*keywords: str) -> str | None:
+        return next(filter(None, (str(header.get(keyword) or "").strip("^= ") for keyword in keywords)), None)
+
+    kind = uid.UID(text("SOPClassUID") or "")
+    return Header(
+        patient=text("PatientID"),
+        issuer=text("IssuerOfPatientID"),
+        patient_name=text("PatientName"),
+        birth_date=text("PatientBirthDate"),
+        eye=_EYES.get(_laterality(header)),
+        date=as_date(text("StudyDate", "AcquisitionDateTime", "AcquisitionDate", "ContentDate")),
+        study_uid=text("StudyInstanceUID"),
+        series_uid=text("SeriesInstanceUID"),
+        instance_uid=text("SOPInstanceUID"),
+        sop_class_uid=text("SOPClassUID"),
+        is_document=bool(kind.keyword) and not any(word in kind.keyword for word in _PHOTO_CLASS_WORDS),
+    )
 
 
 def _laterality(header: pydicom.Dataset) -> str:

@@ -2,27 +2,31 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from retigrade.files import PARTIAL_SUFFIX
+from retigrade.errors import RetigradeError
+from retigrade.files import OUTPUT_MARKER, PARTIAL_SUFFIX
+
+__all__ = ["OUTPUT_MARKER", "PHOTO_SUFFIXES", "TABLE_SUFFIXES", "Listing", "find_photos", "list_folder", "may_be_photo"]
 
 TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods"})
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
-#: Folders that hold this file were written by Retigrade; their pictures are not input.
-OUTPUT_MARKER = ".retigrade-output"
 
 _NOT_PHOTO_SUFFIXES = (
     TABLE_SUFFIXES
     | {".json", ".jsonl", ".md", ".html", ".xml", ".xmp", ".log", PARTIAL_SUFFIX}
+    | {".pdf", ".doc", ".docx", ".odt", ".rtf"}
     | {".onnx", ".safetensors"}
 )
 _LITTER = re.compile(
     r"\._.*|~\$.*|\.~lock\..*|\.ds_store|(eh)?thumbs\.db|desktop\.ini|dicomdir|\.directory|\.git\w*|__macosx|@eadir"
     r"|\.trash(es|-\d+)?|\.spotlight-v100|\.fseventsd|\.thumbnails|\.ipynb_checkpoints|\$recycle\.bin"
-    r"|system volume information|lost\+found",
+    r"|\.retigrade-.*|system volume information|lost\+found",
     re.IGNORECASE,
 )
+_DEEPEST = 100
 
 
 @dataclass
@@ -39,8 +43,28 @@ def may_be_photo(name: str) -> bool:
     return not is_litter and os.path.splitext(name)[1].lower() not in _NOT_PHOTO_SUFFIXES
 
 
+def find_photos(paths: Iterable[Path]) -> Listing:
+    """The files among `paths` and those in its folders, each once however it is spelled.
+
+    Raises RetigradeError if a path does not exist, or as `list_folder` does.
+    """
+    photos: dict[tuple[str, str], Path] = {}
+    passed_over = []
+    for path in paths:
+        if not os.path.lexists(path):
+            raise RetigradeError(f"{path}: no such file or folder")
+        listing = list_folder(path) if path.is_dir() else Listing([path])
+        passed_over += listing.passed_over
+        for photo in listing.photos:
+            photos.setdefault((os.path.realpath(photo.parent), photo.name), photo)
+    return Listing(list(photos.values()), passed_over)
+
+
 def list_folder(folder: Path) -> Listing:
-    """Search to any depth, in name order, following links to each folder once."""
+    """Search in name order, following links to each folder once.
+
+    Raises RetigradeError if folders lie more than 100 deep.
+    """
     listing = Listing()
     seen: set[str] = set()
     for parent, folders, names in os.walk(
@@ -51,7 +75,10 @@ def list_folder(folder: Path) -> Listing:
             listing.passed_over.append(here)
             folders.clear()
             continue
+        if len(here.parts) - len(folder.parts) > _DEEPEST:
+            raise RetigradeError(f"{folder} holds folders more than {_DEEPEST} deep; give the ones that hold photos")
         seen.add(real)
+        names = [name for name in names if not name.startswith(".retigrade-")]
         listing.passed_over += [here / name for name in folders if _LITTER.fullmatch(name)]
         folders[:] = sorted(name for name in folders if not _LITTER.fullmatch(name))
         for name in sorted(names):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from retigrade.errors import UnreadablePhotoError
-from retigrade.grades import Eye
+from retigrade.photos.header import Header, as_date
 from retigrade.photos.jpeg import decode_jpeg, from_jpeg
 from retigrade.photos.picture import MAX_MEGAPIXELS, Picture, Pixels, check_single, check_size, from_array
 
@@ -46,15 +46,17 @@ def open_picture(source: PhotoSource) -> Picture:
     return replace(picture, reduced=_as_unreadable()(picture.reduced))
 
 
-def read_dicom_identity(source: PhotoSource) -> tuple[str | None, Eye | None]:
-    """Patient and eye from a DICOM header, even where the pixels after it are damaged."""
+def read_header(source: PhotoSource) -> Header:
+    """What a file says of itself. It is blank for pixels in memory, and for a file that cannot be read."""
     if isinstance(source, str | os.PathLike | bytes):
         with suppress(UnreadablePhotoError), _as_unreadable(), _open_file(source) as file:
             if _is_dicom(file):
-                from retigrade.photos.dicom import read_patient_and_eye
+                from retigrade.photos.dicom import read_dicom_header
 
-                return read_patient_and_eye(file)
-    return None, None
+                return read_dicom_header(file)
+            exif = Image.open(file, formats=("JPEG", "TIFF")).getexif()
+            return Header(date=as_date(exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)))
+    return Header()
 
 
 @contextmanager

@@ -2,29 +2,33 @@
 
 import csv
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
 from retigrade.errors import RetigradeError
-from retigrade.files import written_whole
-from retigrade.screening.result import COLUMNS, Cell
+from retigrade.files import output_file
+from retigrade.screening.result import COLUMNS, FIRST_COLUMNS, PATIENT_COLUMNS, Cell
 
 Row = dict[str, Cell]
 WriteRow = Callable[[Row], object]
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+# Each release has added columns at the end.
+_HEADERS = (FIRST_COLUMNS, COLUMNS[: COLUMNS.index("visit")], COLUMNS, PATIENT_COLUMNS)
 
 
 @contextmanager
-def results_file(path: Path, columns: Sequence[str] = COLUMNS) -> Iterator[WriteRow]:
-    """The file appears only once the last row is in it."""
+def results_file(
+    path: Path, columns: Sequence[str] = COLUMNS, inputs: Iterable[Path | None] = ()
+) -> Iterator[WriteRow]:
+    """The file appears only once the last row is in it. Raises RetigradeError as `output_file` does."""
     kind = path.suffix.lower()
     if kind not in (".csv", ".jsonl") or path.is_dir():
         raise RetigradeError(f"{path}: expected the name of a results file, ending in .csv or .jsonl")
     with (
-        written_whole(path) as partial,
+        output_file(path, _is_results, inputs) as partial,
         partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
     ):
         if kind == ".csv":
@@ -37,6 +41,16 @@ def csv_writer(file: TextIO, columns: Sequence[str] = COLUMNS) -> WriteRow:
     writer = csv.writer(file)
     writer.writerow(columns)
     return lambda row: writer.writerow(_for_spreadsheet(name, row[name]) for name in columns)
+
+
+def _is_results(path: Path) -> bool:
+    with path.open("rb") as file:
+        line = file.readline(100_000)
+    if line.rstrip() in (",".join(header).encode() for header in _HEADERS):
+        return True
+    with suppress(ValueError, TypeError):
+        return tuple(json.loads(line)) in _HEADERS
+    return False
 
 
 def _for_spreadsheet(column: str, cell: Cell) -> Cell:

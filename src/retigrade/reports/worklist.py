@@ -2,23 +2,23 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from retigrade.errors import RetigradeError
-from retigrade.files import write_text
+from retigrade.files import OUTPUT_MARKER, FolderKind, output_folder
 from retigrade.models.folder import Model
-from retigrade.photos.find import OUTPUT_MARKER
 from retigrade.reports.outlines import outlines_of
-from retigrade.reports.pages import data_url, render
+from retigrade.reports.pages import data_url, is_our_page, render
 from retigrade.reports.pictures import as_jpeg, heat_overlay
 from retigrade.screening.decision import ACTIONS_BY_URGENCY
 from retigrade.screening.result import Result
 
-_THUMBNAIL_NAME = re.compile(r"[0-9a-f]{24}\.jpg")
+_PAGE, _THUMBNAILS = "index.html", "thumbnails"
 
 
 @dataclass(frozen=True)
@@ -38,48 +38,61 @@ class Pictures:
 
 
 class Worklist:
-    """Thumbnails go to disk as results arrive; the page is written at the end."""
+    """Thumbnails go to disk as results arrive, from any thread; the page is written at the end."""
 
-    def __init__(self, folder: Path, model: Model) -> None:
-        self._model = model
-        self.page = folder / "index.html"
-        self._thumbnails = folder / "thumbnails"
+    def __init__(self, staged: Path, model: Model, gate: bool) -> None:
+        self._staged, self._model, self._gate = staged, model, gate
         self._pictures: dict[str | None, Pictures] = {}
-        marker = self._thumbnails / OUTPUT_MARKER
-        if not marker.exists() and (taken := [path for path in (self.page, self._thumbnails) if path.exists()]):
-            raise RetigradeError(f"{taken[0]} is not part of an earlier report; choose another folder for --report")
-        self._thumbnails.mkdir(parents=True, exist_ok=True)
-        marker.touch()
+        (staged / _THUMBNAILS).mkdir(exist_ok=True)
 
-    def add(self, result: Result) -> Pictures | None:
-        if result.prepared:
-            jpeg = as_jpeg(result.prepared.pixels)
-            # Named by content, so an interrupted run cannot put another eye under the last page's results.
-            name = f"{hashlib.sha256(jpeg).hexdigest()[:24]}.jpg"
-            (self._thumbnails / name).write_bytes(jpeg)
-            self._pictures[result.file] = Pictures.of(result, f"thumbnails/{name}", self._model)
-        return self._pictures.get(result.file)
+    def add(self, result: Result) -> tuple[Any, ...]:
+        """Keep the result's pictures, and return what `add_again` takes."""
+        if result.prepared is None:
+            return ()
+        jpeg = as_jpeg(result.prepared.pixels)
+        # Named by content, so that a page never shows another eye than the one it was written for.
+        name = f"{_THUMBNAILS}/{_thumbnail_name(jpeg)}"
+        (self._staged / name).write_bytes(jpeg)
+        self._pictures[result.file] = Pictures.of(result, name, self._model)
+        return astuple(self._pictures[result.file])
 
-    def add_again(self, result: Result, saved: Sequence[Any]) -> bool:
-        """Take up an interrupted run's pictures, if its thumbnail is still there."""
-        pictures = Pictures(*saved)
-        if is_there := (self.page.parent / pictures.photo).is_file():
-            self._pictures[result.file] = pictures
-        return is_there
+    def add_again(self, result: Result, note: Sequence[Any] | None) -> bool:
+        """Take up an interrupted run's pictures, if its thumbnail is still there and whole."""
+        if not note or not _is_ours(self._staged / (pictures := Pictures(*note)).photo):
+            return False
+        self._pictures[result.file] = pictures
+        return True
 
-    def finish(self, results: list[Result], unit: str) -> None:
+    def finish(self, results: Sequence[Result], unit: str) -> None:
+        """Write the page, with a card for each of `results`."""
         ordered = sorted(results, key=lambda result: result.urgency)
         sections = {action: [result for result in ordered if result.action == action] for action in ACTIONS_BY_URGENCY}
-        page = render(
-            "worklist.html",
-            sections=sections,
-            pictures=self._pictures,
-            unit=unit,
-            model=self._model,
-            now=datetime.now(),
-        )
-        write_text(self.page, page)
-        shown = {Path(self._pictures[result.file].photo).name for result in results if result.file in self._pictures}
-        for thumbnail in self._thumbnails.iterdir():
-            if _THUMBNAIL_NAME.fullmatch(thumbnail.name) and thumbnail.name not in shown:
+        values = {"unit": unit, "model": self._model, "gate": self._gate, "now": datetime.now()}
+        page = render("worklist.html", sections=sections, pictures=self._pictures, **values)
+        (self._staged / _PAGE).write_text(page, encoding="utf-8", errors="backslashreplace")
+        shown = set(re.findall(r"[0-9a-f]{24}\.jpg", page))
+        for thumbnail in (self._staged / _THUMBNAILS).iterdir():
+            if thumbnail.name not in shown:
                 thumbnail.unlink()
+        (self._staged / _THUMBNAILS / OUTPUT_MARKER).touch()
+
+
+@contextmanager
+def open_worklist(folder: Path, model: Model, gate: bool, resume: bool) -> Iterator[Worklist]:
+    """The worklist appears in `folder` if the block ends well. Raises RetigradeError as `output_folder` does."""
+    kind = FolderKind("worklist", (f"{_THUMBNAILS}/*.jpg", _PAGE), _is_ours)
+    thumbnails = folder / _THUMBNAILS
+    if thumbnails.is_dir() and any(thumbnails.iterdir()) and not (thumbnails / OUTPUT_MARKER).exists():
+        raise RetigradeError(f"{thumbnails} is not part of an earlier report; choose another folder for --report")
+    with output_folder(folder, kind, resume=resume) as staged:
+        yield Worklist(staged, model, gate)
+
+
+def _thumbnail_name(jpeg: bytes) -> str:
+    return f"{hashlib.sha256(jpeg).hexdigest()[:24]}.jpg"
+
+
+def _is_ours(path: Path) -> bool:
+    return (
+        is_our_page(path) if path.name == _PAGE else path.is_file() and path.name == _thumbnail_name(path.read_bytes())
+    )

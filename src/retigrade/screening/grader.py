@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from retigrade.datasets.identity import identify
+from retigrade.datasets.acquisition import Acquisition, acquire
 from retigrade.errors import UnreadablePhotoError
 from retigrade.files import Location
 from retigrade.grading.examiner import Examiner
@@ -33,26 +33,45 @@ class Grader:
         """Open a model folder, or the built-in model. Without the gate, even a picture of a cat gets a grade."""
         return cls(load_model(model), gate)
 
-    def grade(self, photo: PhotoSource, *, name: str | None = None, explain: bool = False) -> Result:
-        """Take a path, a file's bytes, a Pillow image or an RGB array. `name` stands in for a path."""
-        result = self.examine(photo, name=name, explain=explain)
+    def grade(
+        self,
+        photo: PhotoSource,
+        *,
+        name: str | None = None,
+        explain: bool = False,
+        acquisition: Acquisition | None = None,
+    ) -> Result:
+        """Take a path, a file's bytes, a Pillow image or an RGB array.
+
+        `name` stands in for a path. Without an `acquisition`, the header and the name say whose eye it is.
+        """
+        result = self.examine(photo, name=name, explain=explain, acquisition=acquisition)
         return result if explain else result.without_pictures()
 
-    def examine(self, photo: PhotoSource, *, name: str | None = None, explain: bool = False) -> Result:
+    def examine(
+        self,
+        photo: PhotoSource,
+        *,
+        name: str | None = None,
+        explain: bool = False,
+        acquisition: Acquisition | None = None,
+    ) -> Result:
         """Like `grade`, but the result holds the prepared photo even where no heat map is asked for."""
         file = name or (os.fspath(photo) if isinstance(photo, str | os.PathLike) else None)
-        patient, eye = identify(photo, Path(file) if file else None)
         try:
             found = self._examiner.examine(open_picture(photo), explain)
         except UnreadablePhotoError as error:
             found = Findings(status="unreadable", fault=str(error))
         findings = {field.name: getattr(found, field.name) for field in fields(found)}
-        return Result(file=file, model=self.model.identity, patient=patient, eye=eye, **findings)
+        return Result(file=file, model=self.model.identity, acquisition=acquisition or acquire(photo, name), **findings)
 
     def grade_many(self, photos: Location | Iterable[PhotoSource], *, explain: bool = False) -> Iterator[Result]:
         """Grade a folder, or any number of photos, on all cores. Results stream out in the same order."""
         if isinstance(photos, str | os.PathLike):
-            photos = list_folder(Path(photos)).photos if os.path.isdir(photos) else [photos]
-        elif isinstance(photos, np.ndarray) and photos.ndim == 3:  # its rows would pass for grey pictures
+            if not os.path.isdir(photos):
+                return self.grade_many([photos], explain=explain)
+            results = self.grade_many(list_folder(Path(photos)).photos, explain=explain)
+            return (result for result in results if not result.acquisition.header.is_document)
+        if isinstance(photos, np.ndarray) and photos.ndim == 3:  # its rows would pass for grey pictures
             raise TypeError("expected several photos, found one array; use grade")
         return ordered_map(partial(self.grade, explain=explain), photos)

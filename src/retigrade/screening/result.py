@@ -1,10 +1,12 @@
 """What grading says about one photo, eye or patient."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
-from retigrade.grades import GRADE_COUNT, Eye
-from retigrade.grading.findings import Findings
-from retigrade.screening.decision import Action, Decision, decide
+from retigrade.datasets.acquisition import Acquisition
+from retigrade.grades import EYES, GRADE_COUNT, Action, Eye
+from retigrade.grading.findings import Findings, Status
+from retigrade.screening.decision import Decision, decide
 
 Cell = str | int | float | bool | None
 
@@ -15,7 +17,20 @@ FIRST_COLUMNS = (
     *PROBABILITY_COLUMNS,
     *("p_refer", "refer", "quality", "reason", "model"),
 )
-COLUMNS = (*FIRST_COLUMNS, "urgent", "p_urgent", "oedema", "p_oedema", "p_other_disease", "eye_seen", "view")
+COLUMNS = (*FIRST_COLUMNS, "urgent", "p_urgent", "oedema", "p_oedema", "p_other_disease", "eye_seen", "view", "visit")
+_EYE_PARTS = ("status", "action", "grade", "oedema")
+PATIENT_COLUMNS = (*COLUMNS, *(f"{eye}_{part}" for eye in EYES for part in _EYE_PARTS))
+
+
+@dataclass(frozen=True, slots=True)
+class EyeState:
+    """One eye at one visit, by its own photos, which are most urgent first."""
+
+    status: Status | Literal["missing"] = "missing"
+    action: Action = "retake"
+    grade: int | None = None
+    oedema: bool | None = None
+    photos: tuple["Result", ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,10 +39,24 @@ class Result(Findings):
 
     file: str | None
     model: str
-    patient: str | None = None
-    eye: Eye | None = None
+    acquisition: Acquisition = field(default_factory=Acquisition, repr=False)
     #: Where this photo stands for an eye or a patient: the decision on all their photos.
     joint_decision: Decision | None = field(default=None, repr=False)
+    #: Where it stands for a patient: each eye's own state.
+    left: EyeState | None = field(default=None, repr=False)
+    right: EyeState | None = field(default=None, repr=False)
+
+    @property
+    def patient(self) -> str | None:
+        return self.acquisition.patient
+
+    @property
+    def eye(self) -> Eye | None:
+        return self.acquisition.eye
+
+    @property
+    def visit(self) -> str | None:
+        return self.acquisition.visit
 
     @property
     def decision(self) -> Decision:
@@ -55,4 +84,6 @@ class Result(Findings):
         """The fields of a results file."""
         chances = dict(zip(PROBABILITY_COLUMNS, self.probabilities or [None] * GRADE_COUNT, strict=True))
         cells = {name: chances[name] if name in chances else getattr(self, name) for name in COLUMNS}
+        if self.left and self.right:
+            cells |= {f"{eye}_{part}": getattr(getattr(self, eye), part) for eye in EYES for part in _EYE_PARTS}
         return {name: round(cell, 4) if isinstance(cell, float) else cell for name, cell in cells.items()}

@@ -6,21 +6,31 @@ import os
 from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
+from retigrade.errors import RetigradeError
 from retigrade.screening.result import Result
 
 _KEPT = tuple(field.name for field in fields(Result) if field.repr and field.name != "file")
+_START = b'\n{"'
 
 
 class Journal:
-    """A result is taken up again only for the same file, unchanged, under the same `settings`."""
+    """A result is taken up again only for the same file, unchanged, under the same `settings`.
+
+    As a context manager, it deletes its file if the block ends well.
+    """
 
     def __init__(self, results_file: Path, settings: str) -> None:
         self._path, self._settings = results_file.with_name(f"{results_file.name}.resume.jsonl"), settings
         self._file: BinaryIO | None = None
         self._earlier: dict[str, Any] = {}
-        with suppress(FileNotFoundError), self._path.open("rb") as lines:
+        with suppress(FileNotFoundError, NotADirectoryError), self._path.open("rb") as lines:
+            if not _START.startswith(lines.read(len(_START))):
+                raise RetigradeError(
+                    f"{self._path} is not Retigrade's, so it is kept; move it, or choose another --out"
+                )
+            lines.seek(0)
             for line in lines:
                 with suppress(ValueError):  # a kill can cut a line short
                     self._earlier |= json.loads(line)
@@ -31,7 +41,8 @@ class Journal:
         with suppress(OSError):
             status = photo.stat()
             marks = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        return hashlib.sha256(json.dumps([self._settings, os.path.abspath(photo), marks]).encode()).hexdigest()[:32]
+        what = [self._settings, _KEPT, os.path.abspath(photo), marks]
+        return hashlib.sha256(json.dumps(what).encode()).hexdigest()[:32]
 
     def recall(self, key: str, photo: Path) -> tuple[Result, Any] | None:
         """The result, and the `extra` that was noted with it."""
@@ -48,7 +59,11 @@ class Journal:
             self._file = os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab", 0)
         self._file.write(b"\n" + json.dumps({key: [[getattr(result, name) for name in _KEPT], extra]}).encode())
 
-    def discard(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         if self._file:
             self._file.close()
-        self._path.unlink(missing_ok=True)
+        if error is None:
+            self._path.unlink(missing_ok=True)

@@ -1,0 +1,104 @@
+"""Send a grading job's results where the user asked, and sum up."""
+
+import io
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+
+import cv2
+
+from retigrade.cli.options import printable
+from retigrade.progress import counted, first_few, log
+from retigrade.reports.results import Row, WriteRow, csv_writer, results_file
+from retigrade.screening.decision import ACTIONS_BY_URGENCY, Unit
+from retigrade.screening.grader import Grader
+from retigrade.screening.job import GradingJob
+from retigrade.screening.journal import Journal
+from retigrade.screening.result import COLUMNS, PATIENT_COLUMNS, Result
+from retigrade.screening.visits import group_results
+
+
+@dataclass(frozen=True)
+class Destinations:
+    """Without `out`, rows go to standard output."""
+
+    out: Path | None = None
+    report: Path | None = None
+    #: Files that no output may replace.
+    inputs: Sequence[Path | None] = ()
+    in_words: bool = field(default_factory=lambda: sys.stdout.isatty())
+
+
+def grade_and_show(
+    job: GradingJob, to: Destinations, by: Unit = "photo", model: Path | None = None, gate: bool = True
+) -> int:
+    """Return the exit status."""
+    started = time.monotonic()
+    cv2.setNumThreads(1)  # every core already has a photo of its own
+    if by == "patient":
+        job.check_patients_are_known()
+    grader = Grader.load(model, gate=gate)
+    with ExitStack() as outputs:
+        journal = worklist = None
+        if to.out:  # entered first, so that it outlives every output that may fail
+            journal = outputs.enter_context(Journal(to.out, f"{version('retigrade')} {grader.model.identity} {gate}"))
+        if to.report:
+            from retigrade.reports.worklist import open_worklist
+
+            worklist = outputs.enter_context(open_worklist(to.report, grader.model, gate, resume=bool(journal)))
+        write = _open_rows(outputs, to, PATIENT_COLUMNS if by == "patient" else COLUMNS)
+        lines_show_progress = to.in_words and not to.out and by == "photo"
+        rows = photos = []
+        for result in job.grade(grader, journal, worklist, show_progress=not lines_show_progress):
+            photos.append(result)
+            if by == "photo":
+                write(result.as_row())
+        if by != "photo":
+            photos = [*photos, *job.missing(grader)]
+            rows = group_results(photos, by)
+            for result in rows:
+                write(result.as_row())
+        if worklist:
+            worklist.finish(rows, by)
+    _sum_up(photos, rows, by, time.monotonic() - started)
+    if job.absent:
+        log.warning("Listed, but not found: %s", first_few(name or f"any of {of.patient}" for name, of in job.absent))
+    for name, path in (("Results", to.out), ("Worklist", to.report and to.report / "index.html")):
+        if path:
+            log.info("%s: %s", name, path)
+    log.info("For research. Not a cleared medical device.")
+    return int(any(photo.status == "unreadable" for photo in photos))
+
+
+def _open_rows(outputs: ExitStack, to: Destinations, columns: Sequence[str]) -> WriteRow:
+    if to.out:
+        return outputs.enter_context(results_file(to.out, columns, to.inputs))
+    if to.in_words:
+        return _say
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    return csv_writer(sys.stdout, columns)
+
+
+def _sum_up(photos: Sequence[Result], rows: Sequence[Result], by: Unit, seconds: float) -> None:
+    statuses = Counter(photo.status for photo in photos)
+    counts = ", ".join(f"{statuses[status]:,} {status}" for status in ("graded", "ungradable", "unreadable"))
+    log.info("%s in %.1f s: %s", counted(len(photos), "file"), seconds, counts)
+    decisions = [row.decision for row in rows]
+    actions = Counter(decision.action for decision in decisions)
+    log.info("By %s: %s", by, ", ".join(f"{actions[action]:,} {action}" for action in ACTIONS_BY_URGENCY))
+    if urgent := sum(decision.urgent for decision in decisions):
+        log.info("Urgent: %s of the referrals", f"{urgent:,}")
+
+
+def _say(row: Row) -> None:
+    finding = f"grade {row['grade']}, {row['label']}" if row["status"] == "graded" else row["status"]
+    chance = f"chance of grade 2 or worse {row['p_refer']:.0%}" if row["status"] == "graded" else None
+    who = f" (patient {row['patient']}{f', {visit}' if (visit := row['visit']) else ''})" if row["patient"] else ""
+    action = "URGENT" if row["urgent"] else row["action"]
+    print(printable(f"{action!s:8}{row['file'] or ''}{who}: {finding}; {row['reason'] or chance}"))
