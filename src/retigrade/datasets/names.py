@@ -23,7 +23,7 @@ _MONTH_NAME = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _DATE = re.compile(
     rf"(?<!\d)(?:(?P<year>{_YEAR})(?P<gap>[-_. ]?)(?P<month>{_MONTH})(?P=gap)(?P<day>{_DAY})"
     rf"|(?P<day_first>{_DAY}(?P<space>[-_. ]?)(?:{_DAY}|{_MONTH_NAME})(?P=space)20[0-3]\d))"
-    r"(?:[-_ T]?(?:[01]\d|2[0-3])(?P<colon>[-_.:]?)[0-5]\d(?P=colon)[0-5]\d)?(?!\d)",
+    r"(?:[-_ T]?(?:[01]\d|2[0-3])(?:(?P<colon>[-_.:]?)[0-5]\d(?P=colon)|[-.:h])[0-5]\d)?(?!\d)",
     re.I,
 )
 _COPY = re.compile(r"^copy (?:\(\d+\) )?of |\(\d{1,3}\)", re.I)

@@ -54,29 +54,22 @@ class Group:
 
 def identify_patients(photos: Sequence[Acquisition]) -> list[str | None]:
     """A key for each photo, shared by those that are one patient's. None where nothing gives a patient."""
-    keys = {member: group.key for group in _groups(photos, _PATIENT_TRAITS) for member in group.members}
+    patients = _told_apart(_by_id(photos), photos, _PATIENT_TRAITS)
+    keys = {member: key for patient in patients for key in [patient.key] for member in patient.members}
     return [keys.get(position) for position in range(len(photos))]
 
 
 def place_in_visits(photos: Sequence[Acquisition]) -> list[Group]:
     """A group for each patient and visit. A photo that gives no patient is in none, but may be a stray of several."""
-    groups = _groups(photos, _VISIT_TRAITS)
     pointing: dict[Hashable, list[int]] = defaultdict(list)
     for position, photo in enumerate(photos):
         for address in _points_to(photo):
             pointing[address].append(position)
-    roots = {member: group.traits[:2] for group in groups for member in group.members}
+    groups = _by_id(photos)
     for group in groups:
-        visit = group.traits[-1]
-        for address in {address for member in group.members for address in _answers_to(photos[member])}:
-            group.strays.update(
-                stray
-                for stray in pointing.get(address, ())
-                # Under one id, the traits have already said who is who.
-                if roots.get(stray) != group.traits[:2]
-                and (not visit or _VISIT_TRAITS[-1](photos[stray]) in (None, visit))
-            )
-    return groups
+        addresses = {address for member in group.members for address in _answers_to(photos[member])}
+        group.strays = {stray for address in addresses for stray in pointing.get(address, ())} - set(group.members)
+    return _told_apart(groups, photos, _VISIT_TRAITS)
 
 
 def describe_names(photos: Sequence[Acquisition]) -> str:
@@ -92,14 +85,17 @@ def describe_names(photos: Sequence[Acquisition]) -> str:
     )
 
 
-def _groups(photos: Sequence[Acquisition], traits: Sequence[Trait]) -> list[Group]:
+def _by_id(photos: Sequence[Acquisition]) -> list[Group]:
     # 10_left in one clinic's folder and 10_right in another's need not be one person.
     vouched = {(photo.patient_key, photo.folder) for photo in photos if not photo.is_only_named}
     by_id: dict[tuple[str | None, ...], list[int]] = defaultdict(list)
     for position, photo in enumerate(photos):
         if key := photo.patient_key:
             by_id[key, None if (key, photo.folder) in vouched else photo.folder].append(position)
-    groups = [Group(root, members) for root, members in by_id.items()]
+    return [Group(root, members) for root, members in by_id.items()]
+
+
+def _told_apart(groups: list[Group], photos: Sequence[Acquisition], traits: Sequence[Trait]) -> list[Group]:
     for trait in traits:
         groups = [part for group in groups for part in _divided(group, photos, trait)]
     return groups
@@ -110,12 +106,16 @@ def _divided(group: Group, photos: Sequence[Acquisition], trait: Trait) -> Itera
     parts: dict[str | None, list[int]] = defaultdict(list)
     for member in group.members:
         parts[trait(photos[member])].append(member)
-    if len(parts.keys() - {None}) == 1:
-        parts = {next(filter(None, parts)): group.members}
+    known = [value for value in parts if value]
+    if not known or (len(known) == 1 and None in parts):
+        yield Group((*group.traits, known[0] if known else None), group.members, group.strays)
+        return
+    strays: dict[str | None, set[int]] = defaultdict(set)
+    for stray in (*group.strays, *group.members):
+        strays[trait(photos[stray])].add(stray)
     for value, members in parts.items():
-        others = parts.get(None, []) if value else set(group.members) - set(members)
-        strays = {stray for stray in group.strays if not value or trait(photos[stray]) in (None, value)}
-        yield Group((*group.traits, value), members, strays.union(others))
+        fitting = strays[None] | strays[value] if value else group.strays.union(group.members)
+        yield Group((*group.traits, value), members, fitting - set(members))
 
 
 def _answers_to(photo: Acquisition) -> Iterator[Hashable]:

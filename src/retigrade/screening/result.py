@@ -1,12 +1,13 @@
 """What grading says about one photo, eye or patient."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from retigrade.datasets.acquisition import Acquisition
 from retigrade.grades import EYES, GRADE_COUNT, Action, Eye
 from retigrade.grading.findings import Findings, Status
-from retigrade.screening.decision import Decision, decide
+from retigrade.screening.decision import Decision, decide, unsettled
 
 Cell = str | int | float | bool | None
 
@@ -31,6 +32,11 @@ class EyeState:
     grade: int | None = None
     oedema: bool | None = None
     photos: tuple["Result", ...] = field(default=(), repr=False)
+
+    @property
+    def shown(self) -> "Result | None":
+        """The photo that decides: the most urgent one that no retake has replaced."""
+        return deciding(self.photos) if self.photos else None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -87,3 +93,8 @@ class Result(Findings):
         if self.left and self.right:
             cells |= {f"{eye}_{part}": getattr(getattr(self, eye), part) for eye in EYES for part in _EYE_PARTS}
         return {name: round(cell, 4) if isinstance(cell, float) else cell for name, cell in cells.items()}
+
+
+def deciding(photos: Sequence[Result]) -> Result:
+    """The first of `photos` that no retake has replaced."""
+    return unsettled([(photo, photo.eye) for photo in photos])[0][0]

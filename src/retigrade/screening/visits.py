@@ -8,8 +8,8 @@ from typing import Literal
 from retigrade.datasets.acquisition import Acquisition
 from retigrade.datasets.patients import PERSONAL_TRAITS, place_in_visits
 from retigrade.grades import EYES
-from retigrade.screening.decision import Decision, Unit, decide, unsettled
-from retigrade.screening.result import EyeState, Result
+from retigrade.screening.decision import Decision, Unit, decide
+from retigrade.screening.result import EyeState, Result, deciding
 
 # Seven-field photography of both eyes in stereo takes 28.
 _MOST_PHOTOS = 40
@@ -145,7 +145,7 @@ def _eye_state(photos: Sequence[Result]) -> EyeState:
 
 
 def _joined(photos: Sequence[Result], decision: Decision, patient: str | None, visit: str | None) -> Result:
-    worst, _ = unsettled([(photo, photo.eye) for photo in photos])[0]
+    worst = deciding(photos)
     acquisition = replace(worst.acquisition, patient=patient, visit=visit)
     if worst.action == "routine" and decision.action != "routine":  # its grade would pass for the patient's
         return Result(
