@@ -29,13 +29,14 @@ _NAME_PATTERN_HELP = "How photos are named: a regular expression with the named 
 NamePattern = Annotated[str | None, typer.Option(metavar="REGEX", help=_NAME_PATTERN_HELP)]
 
 _TABLE_HELP = {
-    "image_column": "The column that names the photos.",
-    "grade_column": "The column of grades.",
+    "image_column": "The column that names the photos, or one for each eye: LEFT,RIGHT.",
+    "grade_column": "The column of grades, or one for each eye: LEFT,RIGHT.",
     "patient_column": "The column of patients.",
     "eye_column": "The column of eyes.",
     "visit_column": "The column of visits or dates.",
     "sheet": "The workbook's sheet.",
     "grade_map": "Another scale's meaning, as in R0=0,R1=1,R2=3,R3=4,U=ungradable.",
+    "eye_map": "What the eye column's own codes mean, as in 1=right,2=left.",
     "encoding": "Of a text table that is not UTF-8, such as cp1252.",
     "name_pattern": _NAME_PATTERN_HELP,
 }
@@ -50,8 +51,9 @@ def reads_tables(with_grades: bool = True) -> Callable[[Command], Command]:
         @wraps(command)
         def gathering(**given: Any) -> None:
             fields = {name: given.pop(name) for name in helps}
-            if fields.get("grade_map"):
-                fields["grade_map"] = pairs(fields["grade_map"].split(","), "--grade-map")
+            for name in ("grade_map", "eye_map"):
+                if fields.get(name):
+                    fields[name] = pairs(fields[name].split(","), f"--{name.replace('_', '-')}")
             command(table=TableOptions(**fields), **given)
 
         parameters = [parameter for name, parameter in signature(command).parameters.items() if name != "table"]

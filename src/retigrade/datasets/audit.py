@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from retigrade.datasets.duplicates import copy_groups
 from retigrade.datasets.load import Data, load_data
 from retigrade.datasets.records import LabelledPhoto, TableOptions, grade_counts
 from retigrade.datasets.scan import Scan, scan_photos
-from retigrade.datasets.splits import members_of, patient_key
+from retigrade.datasets.splits import members_of, patient_keys
 from retigrade.errors import DataError, UnreadablePhotoError
 from retigrade.parallel import ordered_map
 from retigrade.photos.masks import read_mask
@@ -23,17 +24,20 @@ def check(data: Data, *, table: TableOptions | None = None) -> dict[str, Any]:
         raise DataError("the data lists no photos")
     scan = scan_photos([photo.path for photo in photos])
     copies = [members for members in members_of(copy_groups(scan.fingerprints)) if len(members) > 1] if photos else []
-    patients = _gathered((patient_key(photo), photo) for photo in photos)
+    keys = patient_keys(photos)
+    patients = _gathered(zip(keys, photos, strict=True))
     groups = _gathered((photo.group, photo) for photo in photos)
     return {
+        "tables": [asdict(table) for table in dataset.tables],
         "photos": len(photos),
         "grades": grade_counts(photos),
         "no_grade": sum(photo.grade is None for photo in photos),
         "findings": dict(Counter(name for photo in photos for name in photo.findings)),
         "sources": dict(Counter(photo.source for photo in photos if photo.source)),
         "patients": len(patients),
+        "no_patient": keys.count(None),
         "splits": dict(Counter(photo.split for photo in photos if photo.split)),
-        "missing": dataset.missing,
+        "missing": [str(row) for row in dataset.missing],
         "unlisted": [str(path) for path in dataset.unlisted],
         "unreadable": [{"file": str(photos[at].path), "reason": cause} for at, cause in scan.failures.items()]
         + _unusable_masks(photos, scan),

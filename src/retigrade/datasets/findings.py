@@ -1,10 +1,10 @@
 """What a table says about a photo besides its grade."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from retigrade.datasets.records import Finding
-from retigrade.datasets.values import is_blank, key, parse_yes_or_no
+from retigrade.datasets.values import is_blank, key, parse_text, parse_yes_or_no
 from retigrade.grades import LANDMARKS, LESIONS
 from retigrade.photos.find import PHOTO_SUFFIXES
 
@@ -17,10 +17,9 @@ FINDING_COLUMNS = frozenset(
 
 
 class FindingsReader:
-    """Reads the rows of one table. `find_mask` turns a cell into a file, or None if there is no such file."""
+    """Reads the rows of one table, each as its cells by column key."""
 
-    def __init__(self, rows: Iterable[Mapping[str, str]], find_mask: Callable[[str], Finding | None]) -> None:
-        self._find_mask = find_mask
+    def __init__(self, rows: Iterable[Mapping[str, str]]) -> None:
         # Other tables count or tick lesions under the same names.
         self._masks = {
             name: column
@@ -29,11 +28,17 @@ class FindingsReader:
             if _cell(cells, column).lower().endswith(PHOTO_SUFFIXES) or key(_cell(cells, column)) == "none"
         }
 
-    def __call__(self, cells: Mapping[str, str]) -> dict[str, Finding]:
-        """Raise ValueError where a cell cannot be understood."""
-        disease = cells.get("otherdisease", "")
-        if disease.startswith("#") and not is_blank(disease):
-            raise ValueError(f"expected other_disease to be none or a disease, found the spreadsheet error {disease!r}")
+    def columns(self, headings: Iterable[str]) -> Iterator[tuple[str, int]]:
+        """The name and position of each column that is read."""
+        read = {"oedema": "oedema", "otherdisease": "other_disease"}
+        read |= {column: name for name, column in self._masks.items()}
+        read |= {f"{name}{axis}": f"{name}_{axis}" for name in LANDMARKS for axis in "xy"}
+        read |= {other: read[usual] for usual, other in _OTHER_SPELLINGS.items() if usual in read}
+        return ((read[key(heading)], column) for column, heading in enumerate(headings) if key(heading) in read)
+
+    def __call__(self, cells: Mapping[str, str], find_mask: Callable[[str], Finding | None]) -> dict[str, Finding]:
+        """Raise ValueError where a cell cannot be understood. `find_mask` gives a name's file, or None."""
+        disease = parse_text(cells.get("otherdisease", ""))
         found: dict[str, Finding | None] = {
             "oedema": parse_yes_or_no(_cell(cells, "oedema"), "oedema"),
             "other_disease": None if is_blank(disease) else not _says_none(disease),
@@ -41,7 +46,7 @@ class FindingsReader:
         }
         for name, column in self._masks.items():
             if not is_blank(text := _cell(cells, column)):
-                found[name] = False if _says_none(text) else self._find_mask(text)
+                found[name] = False if _says_none(text) else find_mask(parse_text(text))
         return {name: value for name, value in found.items() if value is not None}
 
 
@@ -53,7 +58,7 @@ def _says_none(text: str) -> bool:
     try:
         return parse_yes_or_no(text, "") is False
     except ValueError:
-        return key(text) in ("normal", "nil")
+        return key(text) in ("none", "normal", "nil", "nad", "negative", "healthy")
 
 
 def _point(cells: Mapping[str, str], name: str) -> tuple[float, float] | None:

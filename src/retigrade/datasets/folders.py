@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from retigrade.datasets.records import Dataset, LabelledPhoto, TableOptions
-from retigrade.datasets.values import GradeReader, is_ungradable, split_named
+from retigrade.datasets.scales import GradeReader
+from retigrade.datasets.values import split_named
 from retigrade.errors import DataError
 from retigrade.photos.find import TABLE_SUFFIXES, list_folder
 from retigrade.progress import first_few
@@ -16,7 +17,6 @@ def read_grade_folders(folder: Path, options: TableOptions) -> Dataset:
     hint = f" If the grades are in a table, give that instead: {first_few(tables)}" if tables else ""
     read_grade = GradeReader(options.grade_map)
     dataset = Dataset()
-    names = []
     for photo in listing.photos:
         folders = photo.relative_to(folder).parts[:-1]
         split = split_named(folders[0]) if folders else None
@@ -28,13 +28,14 @@ def read_grade_folders(folder: Path, options: TableOptions) -> Dataset:
             grade = read_grade(below_split[0])
         except ValueError as error:
             raise DataError(f"{folder}: each subfolder must be named for a grade: {error}.{hint}") from None
-        names.append(below_split[0])
         dataset.photos.append(
-            LabelledPhoto(photo, grade, split, findings={"gradable": False} if is_ungradable(below_split[0]) else {})
+            LabelledPhoto(photo, None, split, findings={"gradable": False})
+            if grade == "ungradable"
+            else LabelledPhoto(photo, grade, split)
         )
     if not dataset.photos:
         raise DataError(
             f"{folder}: expected photos in one subfolder per grade (0-4, or No_DR, Mild...), found none.{hint}"
         )
-    read_grade.check_scale(names, str(folder))
+    read_grade.check_scale(str(folder))
     return dataset

@@ -1,0 +1,144 @@
+"""Tell from a table's header which column is which."""
+
+from dataclasses import dataclass
+
+from retigrade.datasets.findings import FINDING_COLUMNS
+from retigrade.datasets.names import eye_named
+from retigrade.datasets.records import TableOptions
+from retigrade.datasets.scales import mostly_grades
+from retigrade.datasets.values import key, words
+from retigrade.grades import Eye
+
+#: These may as well number the rows, or name the patients.
+VAGUE_IMAGE_NAMES = ("id", "name")
+#: These may be about any disease, or say only whether there is retinopathy.
+VAGUE_GRADE_NAMES = ("diagnosis", "level", "label", "class", "severity", "dr", "retinopathy")
+# For each role, names from the surest to the least sure. Two columns of one rank are ambiguous.
+_NAMES = {
+    "image": (
+        "path filepath imagepath imgpath photopath",
+        "file filename imagefile imagefilename photofile",
+        "image imagename imageid imageno imagenumber idcode img imgname imgid "
+        "photo photoname photoid photono photonumber picture fundus",
+        " ".join(VAGUE_IMAGE_NAMES),
+    ),
+    "grade": (
+        "grade drgrade drlevel retinopathygrade adjudicateddrgrade icdr icdrgrade dricdr drseverity",
+        " ".join(VAGUE_GRADE_NAMES[:2]),
+        " ".join(VAGUE_GRADE_NAMES[2:]),
+    ),
+    "patient": (
+        "patient patientid patientno patientnumber pid mrn subject subjectid participant participantid",
+        "patid patientcode hospitalno hospitalnumber nhsno nhsnumber medicalrecordnumber",
+    ),
+    "eye": ("eye laterality side exameye",),
+    "visit": ("visit visitid visitno visitnumber", "visitdate examdate studydate screeningdate", "date"),
+    "source": ("source",),
+    "split": ("split subset partition",),
+    "group": ("group duplicategroup groupid",),
+    "gradable": ("adjudicatedgradable gradable gradeable",),
+    "ungradable": ("ungradable ungradeable",),
+    "patient_name": ("patientname fullname",),
+    "birth_date": ("birthdate dateofbirth dob",),
+}
+_SHARED_ROLES = ("image", "patient", "eye", "visit", "source")
+_ROLES = {
+    "grade": (*_SHARED_ROLES[:1], "grade", *_SHARED_ROLES[1:], "split", "group", "gradable", "ungradable"),
+    "patient": (*_SHARED_ROLES, "patient_name", "birth_date"),
+}
+_DEEPDRID_COLUMNS = {"image": "imageid", "left grade": "lefteyedrlevel", "right grade": "righteyedrlevel"}
+EYES: tuple[Eye, Eye] = ("left", "right")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a row holds one photo. A table with a column for each eye's photo has a layout for each eye."""
+
+    #: The column of each role.
+    roles: dict[str, int]
+    #: The headings without the words for this eye. Those of the other eye's columns are empty.
+    headings: list[str]
+    eye: Eye | None = None
+
+
+def find_layouts(header: list[str], sample: list[list[str]], options: TableOptions, needs: str) -> list[Layout]:
+    """Return none unless the cells head a column of photos and one in the role `needs`, or of findings for `grade`.
+
+    Raise ValueError where they do, but leave open which column has some role. `sample` is the first rows below.
+    """
+    found = {role: _columns(role, header, _chosen(options, role)) for role in _ROLES[needs]}
+    keys = [key(heading) for heading in header]
+    if set(_DEEPDRID_COLUMNS.values()) <= set(keys) and not options.image_column:
+        # Its published paths do not match its folders.
+        roles = ("image",) if found.get("grade", True) else _DEEPDRID_COLUMNS
+        found |= {role: [keys.index(_DEEPDRID_COLUMNS[role])] for role in roles}
+    views: list[tuple[dict[str, list[int]], list[str], Eye | None]] = [(found, header, None)]
+    if not found["image"] or (keys[found["image"][0]] in VAGUE_IMAGE_NAMES and not options.image_column):
+        eyes = [(*_one_eye(header, sample, eye, options, needs), eye) for eye in EYES]
+        if all(found["image"] for found, _, _ in eyes):
+            views = list(eyes)
+    for found, headings, _ in views:
+        has_findings = needs == "grade" and not FINDING_COLUMNS.isdisjoint(map(key, headings))
+        if not found["image"] or not (found[needs] or found.get("left grade") or has_findings):
+            return []
+    if len(views) == 2 and views[0][0].get("grade") == views[1][0].get("grade") and not options.grade_column:
+        for column in views[0][0].get("grade", []):
+            raise ValueError(
+                f"expected a column of grades for each eye's photo, found only {header[column]!r}. "
+                "If that is the grade of both, name it with --grade-column."
+            )
+    return [Layout(_settled(found, header, options, needs), headings, eye) for found, headings, eye in views]
+
+
+def _one_eye(
+    header: list[str], sample: list[list[str]], eye: Eye, options: TableOptions, needs: str
+) -> tuple[dict[str, list[int]], list[str]]:
+    """The columns for one eye's photo: its own, and else those that both eyes share."""
+    own, shared = [""] * len(header), [""] * len(header)
+    for column, heading in enumerate(header):
+        sides = {eye_named(word) for word in words(heading)} - {None}
+        if not sides:
+            shared[column] = heading
+        elif sides == {eye}:
+            # Under a bare "Left" may stand a photo or a grade.
+            is_grade = needs == "grade" and mostly_grades([row[column] for row in sample if column < len(row)])
+            rest = " ".join(word for word in words(heading) if word != "eye" and not eye_named(word))
+            own[column] = rest or ("grade" if is_grade else "image")
+    found = {}
+    for role in _ROLES[needs]:
+        chosen = _chosen(options, role)
+        if chosen and len(pair := chosen.split(",")) == len(EYES):
+            found[role] = _columns(role, header, pair[EYES.index(eye)]) or _columns(role, shared, chosen)
+        else:
+            found[role] = _columns(role, own, chosen) or (_columns(role, shared, chosen) if role != "image" else [])
+    if not options.patient_column:  # such a row is a patient's, and so is its id
+        found["patient"] = found["patient"] or _columns("patient", shared, "id")
+    own_keys = set(map(key, own))
+    return found | {"eye": []}, [
+        mine or ("" if key(ours) in own_keys else ours) for mine, ours in zip(own, shared, strict=True)
+    ]
+
+
+def _chosen(options: TableOptions, role: str) -> str | None:
+    return getattr(options, f"{role}_column", None)
+
+
+def _columns(role: str, headings: list[str], chosen: str | None) -> list[int]:
+    if chosen and (exact := [column for column, heading in enumerate(headings) if heading == chosen.strip()]):
+        return exact
+    for rank in [key(chosen)] if chosen else _NAMES[role]:
+        if columns := [column for column, heading in enumerate(headings) if key(heading) in rank.split()]:
+            return columns
+    return []
+
+
+def _settled(found: dict[str, list[int]], header: list[str], options: TableOptions, needs: str) -> dict[str, int]:
+    if needs == "grade" and len(found["visit"]) > 1 and not options.visit_column:  # no label depends on the visit
+        found = found | {"visit": []}
+    for role, columns in found.items():
+        if (chosen := _chosen(options, role)) and not columns:
+            raise ValueError(f"expected a column {chosen!r}, found {header}")
+        if len(columns) > 1:
+            fix = f"Choose with --{role}-column" if hasattr(options, f"{role}_column") and not chosen else "Rename one"
+            raise ValueError(f"expected one {role} column, found {[header[column] for column in columns]}. {fix}.")
+    return {role: columns[0] for role, columns in found.items() if columns}
