@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from retigrade.photos.fingerprint import MOST_DIFFERING_BITS
+
 #: One fingerprint a row. A row of zeros stands for a photo that has none.
 Fingerprints = NDArray[np.uint8]
 Indices = NDArray[np.intp]
 
-# Of 1,024 bits. In APTOS, IDRiD and DeepDRiD, copies differ in under 100 and other photos in over 185.
-_MOST_DIFFERING_BITS = 150
 # A quarter of the bits sifts all pairs with one matrix product; few are left to compare in full.
 _SIFT_BITS = np.flatnonzero((np.indices((32, 32)) % 2 == 0).all(axis=0))
 _LEAST_SIFT_AGREEMENT = 0.52 * len(_SIFT_BITS)
@@ -25,11 +25,12 @@ def copies_between(these: Fingerprints, those: Fingerprints) -> Iterator[tuple[I
             agreement = ours[top : top + _BLOCK] @ theirs[left : left + _BLOCK].T
             rows, columns = np.divmod(np.flatnonzero(agreement > _LEAST_SIFT_AGREEMENT), agreement.shape[1])
             rows, columns = rows + top, columns + left
-            close = np.bitwise_count(these[rows] ^ those[columns]).sum(axis=1) <= _MOST_DIFFERING_BITS
+            close = np.bitwise_count(these[rows] ^ those[columns]).sum(axis=1) <= MOST_DIFFERING_BITS
             yield rows[close], columns[close]
 
 
 def has_copy_in(these: Fingerprints, those: Fingerprints) -> NDArray[np.bool_]:
+    """For each of `these`, whether one of `those` shows the same photo."""
     found = np.zeros(len(these), bool)
     for rows, _ in copies_between(these, those):
         found[rows] = True

@@ -1,14 +1,16 @@
 """The table of `grade --ids`: whose eye each photo shows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from retigrade.datasets.acquisition import Acquisition
-from retigrade.datasets.columns import open_table
+from retigrade.datasets.columns import Row, open_table
+from retigrade.datasets.names import visit_named
 from retigrade.datasets.records import TableOptions
 from retigrade.datasets.tables import index_for
-from retigrade.datasets.values import EyeReader
+from retigrade.datasets.values import EyeReader, is_blank, parse_text
 from retigrade.errors import DataError
+from retigrade.photos.header import Header
 from retigrade.progress import first_few, log
 
 
@@ -32,7 +34,7 @@ def read_id_table(path: Path, photos: list[Path], options: TableOptions) -> IdTa
     index, read_eye = index_for(table, photos, options), EyeReader(options.eye_map)
     ids, first_rows, elsewhere = IdTable(), dict[Path, int](), []
     for row in table.rows:
-        name, stated = row.photo_name, row.stated(read_eye)
+        name, stated = row.photo_name, replace(row.stated(read_eye), header=_person(row))
         with row.errors_named():
             photo = index.find(name) if name else None
         if photo:
@@ -51,3 +53,8 @@ def read_id_table(path: Path, photos: list[Path], options: TableOptions) -> IdTa
     if elsewhere:
         log.warning("In %s, but not among the photos to grade: %s", table.reading.name, first_few(elsewhere))
     return ids
+
+
+def _person(row: Row) -> Header:
+    name, born = ("" if is_blank(row[role]) else row.read(role, parse_text) for role in ("patient_name", "birth_date"))
+    return Header(patient_name=name or None, birth_date=visit_named(born) or None)

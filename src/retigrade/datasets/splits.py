@@ -31,7 +31,11 @@ def patient_keys(photos: Iterable[LabelledPhoto]) -> list[str | None]:
 
 def related_groups(photos: Sequence[LabelledPhoto], fingerprints: Fingerprints) -> Indices:
     """A number for each photo, shared by all that are linked through a patient, a group or a copy."""
-    return _linked(copy_groups(fingerprints).tolist(), [photo.group for photo in photos], patient_keys(photos))
+    acquisitions = comparable_acquisitions(photos)
+    # One id under two names or birth dates may be a typing slip: grading keeps them apart, but a split must not.
+    ids = [each.patient_key and ((each.source or "").casefold(), each.patient_key) for each in acquisitions]
+    groups = [photo.group for photo in photos]
+    return _linked(copy_groups(fingerprints).tolist(), groups, identify_patients(acquisitions), ids)
 
 
 def members_of(groups: Indices) -> list[list[int]]:

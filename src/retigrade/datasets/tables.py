@@ -14,6 +14,7 @@ from retigrade.datasets.records import Dataset, LabelledPhoto, Missing, Split, T
 from retigrade.datasets.rivals import question_grade_column, question_photo_column
 from retigrade.datasets.scales import Grade, GradeReader
 from retigrade.datasets.values import EyeReader, as_number, is_blank, parse_gradable, parse_id, parse_split
+from retigrade.grades import Eye
 from retigrade.photos.find import list_folder
 
 _DDR_UNGRADABLE = 5
@@ -49,6 +50,13 @@ def index_for(table: Table, photos: list[Path], options: TableOptions) -> PhotoI
     if not options.image_column:
         question_photo_column(table, index)
     return index
+
+
+def read_id_table(path: Path, photos: list[Path], options: TableOptions) -> dict[Path, tuple[str | None, Eye | None]]:
+    """Only the patient and eye of what `ids.read_id_table` gives."""
+    from retigrade.datasets import ids
+
+    return {photo: (row.patient, row.eye) for photo, row in ids.read_id_table(path, photos, options).stated.items()}
 
 
 class _LabelReader:
