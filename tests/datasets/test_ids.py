@@ -44,6 +44,19 @@ def test_visits_come_from_a_usual_or_a_named_column(tmp_path):
     assert read(tmp_path, text, visit_column="round").stated[tmp_path / "a.jpg"].visit == "second"
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "visit"),
+    [
+        ("2026/3/1 10:15", "2026-03-01T10:17:02", "2026-03-01"),
+        ("1/3/2026 9:15 AM", "01.03.2026", "01/03/2026"),
+        ("46082.427", "46082.431", "46082"),
+    ],
+)
+def test_two_times_of_one_day_are_one_visit(tmp_path, first, second, visit):
+    ids = read(tmp_path, f"image,patient,date\na.jpg,1,{first}\nb.jpg,\u200e1,{second}\n")
+    assert set(ids.stated.values()) == {Acquisition(patient="1", visit=visit)}
+
+
 def test_rows_with_no_photo_are_kept(tmp_path):
     ids = read(tmp_path, "image,patient,eye\na.jpg,1,L\ngone.jpg,1,R\n,2,\nChecked on Monday\n")
     assert ids.absent == [("gone.jpg", Acquisition(patient="1", eye="right")), ("", Acquisition(patient="2"))]

@@ -137,6 +137,7 @@ def test_ungradable_photos_have_no_grade(folder, text):
         ("image,grade,Final grade\n007,1,1\nZoë,2,3\n", "--grade-column"),
         ("image,grade,Retinopathy\n007,1,No DR\nZoë,2,PDR\n", "--grade-column"),
         ("left photo,right photo,grade\n007,Zoë,2\n", "for each eye.*--grade-column"),
+        ("image,oedema,Oedema\n007,0,1\n", "one column 'oedema'"),
         ("", "empty"),
     ],
 )
@@ -277,6 +278,11 @@ def test_a_row_whose_file_is_absent_labels_no_other(tmp_path, files, names, foun
     dataset = load(tmp_path, "image,grade\n" + "".join(f"{name},1\n" for name in names))
     assert [photo.path for photo in dataset.photos] == [tmp_path / name for name in found]
     assert len(dataset.missing) == len(names) - len(found)
+
+
+def test_a_column_of_splits_is_obeyed_under_any_heading(folder):
+    photos = load(folder, "image,grade,Used for\n007,0,Training\nZoë,2,Test\n").photos
+    assert [photo.split for photo in photos] == ["train", "test"]
 
 
 def test_missing_photos_keep_their_split(folder):

@@ -18,7 +18,7 @@ from retigrade.photos.masks import read_mask
 
 def check(data: Data, *, table: TableOptions | None = None) -> dict[str, Any]:
     """Count a data set's photos and list its faults. docs/data.md explains each key."""
-    dataset = load_data(data, table)
+    dataset = load_data(data, table, log_columns=False)
     photos = dataset.photos
     if not photos and not dataset.missing:
         raise DataError("the data lists no photos")

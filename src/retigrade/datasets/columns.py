@@ -11,7 +11,7 @@ from retigrade.datasets.acquisition import Acquisition
 from retigrade.datasets.headings import Layout, find_layouts
 from retigrade.datasets.records import TableOptions, TableReading
 from retigrade.datasets.sheets import UNSAVED_FORMULA, Line, Sheet, read_sheets
-from retigrade.datasets.values import EyeReader, as_number, is_blank, key, parse_id, parse_text
+from retigrade.datasets.values import EyeReader, as_number, is_blank, key, parse_id, parse_text, parse_visit
 from retigrade.errors import DataError
 from retigrade.photos.find import PHOTO_SUFFIXES
 
@@ -104,9 +104,12 @@ class Row:
 
     def stated(self, read_eye: EyeReader) -> Acquisition:
         """The patient, eye, visit and source that the row states."""
-        ids = {role: self.read(role, parse_id) for role in ("patient", "visit", "source")}
-        eye = self.layout.eye or self.read("eye", read_eye)
-        return Acquisition(patient=ids["patient"], eye=eye, visit=ids["visit"], source=ids["source"])
+        return Acquisition(
+            patient=self.read("patient", parse_id),
+            eye=self.layout.eye or self.read("eye", read_eye),
+            visit=self.read("visit", parse_visit),
+            source=self.read("source", parse_id),
+        )
 
     @contextmanager
     def errors_named(self) -> Iterator[None]:
@@ -163,8 +166,8 @@ def _as_table(path: Path, sheet: Sheet, options: TableOptions, needs: str) -> Ta
             layouts = find_layouts(header, [cells for _, cells in below[:_ROWS_ABOVE_HEADER]], options, needs)
         except ValueError as error:
             raise DataError(f"{TableReading(str(path), sheet.name, {}).name}, row {number}: {error}") from None
-        if layouts:  # joined tables repeat the header, and its byte-order mark
-            body = [(at, cells) for at, cells in below if [cells[0].lstrip("\ufeff"), *cells[1:]] != header]
+        if layouts:
+            body = [line for line in below if line[1] != header]  # joined tables repeat the header
             return Table(path, sheet.name, header, layouts, body)
     if needs == "grade" and lines and all(len(cells) == 2 and as_number(cells[1]) is not None for _, cells in lines):
         return Table(path, sheet.name, None, [Layout({"image": 0, "grade": 1}, ["image", "grade"])], lines)

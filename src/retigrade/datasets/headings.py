@@ -1,12 +1,13 @@
 """Tell from a table's header which column is which."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from retigrade.datasets.findings import FINDING_COLUMNS
 from retigrade.datasets.names import eye_named
 from retigrade.datasets.records import TableOptions
 from retigrade.datasets.scales import mostly_grades
-from retigrade.datasets.values import key, words
+from retigrade.datasets.values import key, split_named, words
 from retigrade.grades import Eye
 
 #: These may as well number the rows, or name the patients.
@@ -78,16 +79,28 @@ def find_layouts(header: list[str], sample: list[list[str]], options: TableOptio
         if all(found["image"] for found, _, _ in eyes):
             views = list(eyes)
     for found, headings, _ in views:
+        if found.get("split") == []:  # under any heading, test photos must not be learned from
+            found["split"] = [column for column in range(len(header)) if _holds_splits(_cells(sample, column))]
         has_findings = needs == "grade" and not FINDING_COLUMNS.isdisjoint(map(key, headings))
         if not found["image"] or not (found[needs] or found.get("left grade") or has_findings):
             return []
-    if len(views) == 2 and views[0][0].get("grade") == views[1][0].get("grade") and not options.grade_column:
-        for column in views[0][0].get("grade", []):
-            raise ValueError(
-                f"expected a column of grades for each eye's photo, found only {header[column]!r}. "
-                "If that is the grade of both, name it with --grade-column."
-            )
-    return [Layout(_settled(found, header, options, needs), headings, eye) for found, headings, eye in views]
+    layouts = [Layout(_settled(found, header, options, needs), headings, eye) for found, headings, eye in views]
+    if needs == "grade":
+        _check_labels_are_plain(layouts, header, options)
+    return layouts
+
+
+def _check_labels_are_plain(layouts: list[Layout], header: list[str], options: TableOptions) -> None:
+    grades = [layout.roles["grade"] for layout in layouts if "grade" in layout.roles]
+    if len(set(grades)) < len(grades) and not options.grade_column:
+        raise ValueError(
+            f"expected a column of grades for each eye's photo, found only {header[grades[0]]!r}. "
+            "If that is the grade of both, name it with --grade-column."
+        )
+    for layout in layouts:
+        for name, count in Counter(map(key, layout.headings)).items():
+            if count > 1 and name in FINDING_COLUMNS:
+                raise ValueError(f"expected one column {name!r}, found {count}. Rename the others.")
 
 
 def _one_eye(
@@ -101,7 +114,7 @@ def _one_eye(
             shared[column] = heading
         elif sides == {eye}:
             # Under a bare "Left" may stand a photo or a grade.
-            is_grade = needs == "grade" and mostly_grades([row[column] for row in sample if column < len(row)])
+            is_grade = needs == "grade" and mostly_grades(_cells(sample, column))
             rest = " ".join(word for word in words(heading) if word != "eye" and not eye_named(word))
             own[column] = rest or ("grade" if is_grade else "image")
     found = {}
@@ -117,6 +130,14 @@ def _one_eye(
     return found | {"eye": []}, [
         mine or ("" if key(ours) in own_keys else ours) for mine, ours in zip(own, shared, strict=True)
     ]
+
+
+def _cells(sample: list[list[str]], column: int) -> list[str]:
+    return [row[column] for row in sample if column < len(row) and row[column]]
+
+
+def _holds_splits(cells: list[str]) -> bool:
+    return len(cells) > 1 and all(map(split_named, cells))
 
 
 def _chosen(options: TableOptions, role: str) -> str | None:

@@ -27,7 +27,7 @@ def as_paths(data: Data) -> list[Path]:
     return [Path(data)] if isinstance(data, str | os.PathLike) else [Path(location) for location in data]
 
 
-def load_data(data: Data, options: TableOptions | None = None) -> Dataset:
+def load_data(data: Data, options: TableOptions | None = None, *, log_columns: bool = True) -> Dataset:
     """Read label tables and grade folders, and log which columns and names gave what. Raises DataError."""
     options = options or TableOptions()
     pattern = compile_name_pattern(options.name_pattern)
@@ -37,7 +37,7 @@ def load_data(data: Data, options: TableOptions | None = None) -> Dataset:
         if not path.exists():
             raise DataError(f"{path}: no such table or folder")
         part = (read_grade_folders if path.is_dir() else read_label_table)(path, options)
-        for table in part.tables:
+        for table in part.tables if log_columns else ():
             log.info("Reading %s", table)
         photos = [replace(p, acquisition=acquire(p.path, None, p.acquisition, pattern)) for p in part.photos]
         parts.append((path, _with_gradable(photos)))

@@ -31,6 +31,8 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+# Marks of no width, which come along with pasted text and joined files.
+_UNSEEN = " \u200b\u200e\u200f\u202a\u202c\u2060\ufeff"
 # Excel keeps 15 digits of a number, so a longer id has lost its end.
 _EXACT_BELOW = 1e15
 
@@ -57,7 +59,8 @@ def read_sheets(path: Path, encoding: str | None = None) -> list[Sheet]:
 
 
 def _numbered(rows: Iterable[list[str]]) -> list[Line]:
-    return [(number, cells) for number, row in enumerate(rows, 1) if any(cells := [cell.strip() for cell in row])]
+    stripped = ([cell.strip().strip(_UNSEEN) for cell in row] for row in rows)
+    return [(number, cells) for number, cells in enumerate(stripped, 1) if any(cells)]
 
 
 def _read_workbook(path: Path) -> list[Sheet]:

@@ -18,6 +18,7 @@ _SPREADSHEET_ERROR = re.compile(r"#\D+[!?]|#DIV/0!|#(?:N/[A-Z]|N\.?[VB]\.?|Н/Д
 # What programs write for nothing, and people for "as above". Taken as ids, they would make one patient of many.
 _NO_NAME = frozenset({"none", "nil", "undefined", "true", "false", "tbc", "tbd", "same", "ditto", "asabove", "idem"})
 _ROUNDED_NUMBER = re.compile(r"\d(?:[.,]\d+E\+?|E\+)\d+", re.IGNORECASE)
+_DATE_AND_TIME = re.compile(r"(\d{1,4}[-/. ](?:\d\d?|[^\W\d]{3,9})[-/. ]\d{1,4})(?:[ T,]+\d\d?:\d\d.*)?")
 _UNGRADABLE = re.compile(r"(?:un|not|non)(?:grade?able|assessable)")
 _SPLITS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -91,6 +92,21 @@ def parse_id(text: str) -> str | None:
     return name
 
 
+def parse_visit(text: str) -> str | None:
+    """A visit's name, or its day without the time at which each photo was taken. None for a blank.
+
+    Whether 1/3/2026 is in March is not guessed: it stays a name, the same as 01/03/2026.
+    """
+    if (name := parse_id(text)) is None:
+        return None
+    if serial := re.fullmatch(r"([345]\d{4})[.,]\d+", name):  # a spreadsheet's count of days
+        return serial[1]
+    if not (date := _DATE_AND_TIME.fullmatch(name)):
+        return name
+    parts = [part.zfill(2) for part in re.findall(r"[^\W_]+", date[1])]
+    return ("-" if len(parts[0]) == len("2026") else "/").join(parts)
+
+
 def parse_yes_or_no(text: str, column: str) -> bool | None:
     """None for a blank. `column` is for the message."""
     if as_number(text) in (0, 1):
@@ -110,7 +126,7 @@ def parse_gradable(text: str, column: str = "gradable") -> bool | None:
 
 def parse_eye(text: str) -> Eye | None:
     """None for a blank."""
-    if (eye := eye_named(text)) or is_blank(text):
+    if (eye := eye_named(key(text))) or is_blank(text):
         return eye
     raise ValueError(
         f"expected an eye (left, right, L, R, OS or OD), found {text!r}. "
