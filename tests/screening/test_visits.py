@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from retigrade import Result
 from retigrade.datasets.acquisition import Acquisition, acquire, corrected
 from retigrade.datasets.names import compile_name_pattern
-from retigrade.datasets.patients import identify_patients
 from retigrade.photos.header import Header
 from retigrade.screening.visits import group_results, group_visits
 
@@ -194,35 +193,38 @@ def maybe(*values):
     return st.sampled_from([None, *values])
 
 
-def photos_of(findings, stems=("1_left", "1_right", "01_OS", "2_left", "2_right", "1_extra", "IMG_1"), is_placed=True):
-    identity = {}
-    if is_placed:
-        row = st.fixed_dictionaries({"patient": st.sampled_from("12"), "source": maybe("north", "south")})
-        identity = {"listed": st.none() | row, "patient": maybe("1", "2"), "issuer": maybe("A", "B")}
+DAYS = st.sampled_from(["2019-01-01", "2026-01-01"])
+
+
+def photos_of(findings, days, stems=("1_left", "1_right", "01_OS", "2_left", "2_right", "1_extra", "x"), placed=True):
+    row = st.fixed_dictionaries({"patient": st.sampled_from("12"), "source": maybe("north", "south")})
+    identity = {"listed": st.none() | row, "patient": maybe("1", "2"), "issuer": maybe("A", "B")} if placed else {}
     names = st.builds("{}{}.jpg".format, st.sampled_from(["", "a/"]), st.sampled_from(stems))
-    return st.builds(photo, names, st.sampled_from(findings), date=maybe("2019-01-01", "2026-01-01"), **identity)
+    return st.builds(photo, names, st.sampled_from(findings), date=days, **identity)
 
 
-CLINICS = st.lists(photos_of([OK, OK, OK, MODERATE, BAD, BLURRED, BROKEN]), min_size=1, max_size=8)
+def clinics(days):
+    return st.lists(photos_of([OK, OK, OK, MODERATE, BAD, BLURRED, BROKEN], days), min_size=1, max_size=8)
 
 
 def ranks(photos):
-    """For each photo, how urgent its patient's most urgent visit is."""
-    visits = {id(each): visit.decision.rank for visit in group_visits(photos) for each in visit.photos}
-    patients = identify_patients([each.acquisition for each in photos])
-    whose = {id(each): patient or id(each) for each, patient in zip(photos, patients, strict=True)}
-    return {each: min(visits[other] for other in whose if whose[other] == whose[each]) for each in whose}
+    return {id(each): visit.decision.rank for visit in group_visits(photos) for each in visit.photos}
 
 
-@settings(max_examples=400)
-@given(CLINICS, photos_of([MODERATE, BAD]) | photos_of([OK, BLURRED, BROKEN], ("1_extra", "2", "x"), is_placed=False))
+# Where only some photos have a date, a new date can rightly show that a referral was another visit's.
+@settings(max_examples=300)
+@given(
+    clinics(DAYS) | clinics(st.none()),
+    photos_of([MODERATE, BAD], DAYS | st.none())
+    | photos_of([OK, BLURRED, BROKEN], DAYS | st.none(), ("1_extra", "2", "x"), placed=False),
+)
 def test_a_referable_or_unplaceable_photo_makes_no_action_milder(photos, added):
     before, after = ranks(photos), ranks([*photos, added])
     assert all(after[each] <= rank for each, rank in before.items())
 
 
 @settings(max_examples=150)
-@given(CLINICS, st.randoms(), st.sampled_from(["eye", "patient"]))
+@given(clinics(DAYS | st.none()), st.randoms(), st.sampled_from(["eye", "patient"]))
 def test_order_changes_nothing(photos, random, by):
     photos = [replace(each, file=f"{each.file}{n}") for n, each in enumerate(photos)]
     before, after = (

@@ -33,7 +33,10 @@ _PATIENT_TRAITS: tuple[Trait, ...] = (
     lambda photo: photo.source and photo.source.casefold(),
     *map(_unless_listed, PERSONAL_TRAITS.values()),
 )
-_VISIT_TRAITS: tuple[Trait, ...] = (*_PATIENT_TRAITS, lambda photo: photo.visit and photo.visit.casefold())
+
+
+def _visit(photo: Acquisition) -> str | None:
+    return photo.visit and photo.visit.casefold()
 
 
 @dataclass
@@ -69,7 +72,11 @@ def place_in_visits(photos: Sequence[Acquisition]) -> list[Group]:
     for group in groups:
         addresses = {address for member in group.members for address in _answers_to(photos[member])}
         group.strays = {stray for address in addresses for stray in pointing.get(address, ())} - set(group.members)
-    return _told_apart(groups, photos, _VISIT_TRAITS)
+    visits = _told_apart(groups, photos, (*_PATIENT_TRAITS, _visit))
+    for visit in visits:
+        if None not in (days := {_visit(photos[member]) for member in visit.members}):
+            visit.strays = {stray for stray in visit.strays if _visit(photos[stray]) in (None, *days)}
+    return visits
 
 
 def describe_names(photos: Sequence[Acquisition]) -> str:
@@ -106,16 +113,11 @@ def _divided(group: Group, photos: Sequence[Acquisition], trait: Trait) -> Itera
     parts: dict[str | None, list[int]] = defaultdict(list)
     for member in group.members:
         parts[trait(photos[member])].append(member)
-    known = [value for value in parts if value]
-    if not known or (len(known) == 1 and None in parts):
-        yield Group((*group.traits, known[0] if known else None), group.members, group.strays)
-        return
-    strays: dict[str | None, set[int]] = defaultdict(set)
-    for stray in (*group.strays, *group.members):
-        strays[trait(photos[stray])].add(stray)
+    if len(known := parts.keys() - {None}) == 1:
+        parts = {known.pop(): group.members}
     for value, members in parts.items():
-        fitting = strays[None] | strays[value] if value else group.strays.union(group.members)
-        yield Group((*group.traits, value), members, fitting - set(members))
+        others = parts.get(None, []) if value else set(group.members) - set(members)
+        yield Group((*group.traits, value), members, group.strays.union(others))
 
 
 def _answers_to(photo: Acquisition) -> Iterator[Hashable]:
