@@ -13,7 +13,7 @@ from samples import as_dicom, drawn_eye, encoded
 
 from retigrade.errors import UnreadablePhotoError
 from retigrade.photos.prepare import prepare
-from retigrade.photos.read import open_picture, read_dicom_identity
+from retigrade.photos.read import open_picture, read_header
 
 EYE = drawn_eye(0, 2)
 FILES = {kind: encoded(EYE, kind) for kind in ("JPEG", "PNG", "TIFF", "BMP", "WEBP")} | {
@@ -95,12 +95,13 @@ def test_dicom_from_other_writers(name):
 
 
 def test_an_unsupported_dicom_compression_is_not_called_corrupt():
-    with pytest.raises(UnreadablePhotoError, match=r"^DICOM in JPEG-LS .* is not supported"):
-        read(get_testdata_file("SC_rgb_jls_lossy_line.dcm", download=False))
+    with pytest.raises(UnreadablePhotoError, match=r"^DICOM in MPEG2 .* is not supported"):
+        read(as_dicom(EYE, compressed=b"video!", syntax="1.2.840.10008.1.2.4.100"))
 
 
 def test_dicom_identity_survives_damaged_pixels():
-    assert read_dicom_identity(as_dicom(EYE, PatientID="007", ImageLaterality="L")[:-500]) == ("007", "left")
+    header = read_header(as_dicom(EYE, PatientID="007", ImageLaterality="L")[:-500])
+    assert (header.patient, header.eye) == ("007", "left")
 
 
 @pytest.mark.filterwarnings("ignore")

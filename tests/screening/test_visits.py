@@ -19,7 +19,7 @@ BROKEN = {"status": "unreadable", "fault": "empty"}
 
 
 def photo(name, findings=OK, listed=None, pattern=None, **header):
-    with patch("retigrade.datasets.acquisition.read_header", return_value=Header(**header)):
+    with patch("retigrade.photos.read.read_header", return_value=Header(**header)):
         acquisition = acquire(b"", name, listed and Acquisition(**listed), compile_name_pattern(pattern))
     return Result(file=name, model="m", acquisition=acquisition, **findings)
 

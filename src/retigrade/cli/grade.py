@@ -31,6 +31,7 @@ def grade(
         Path | None, typer.Option(metavar="FILE", help="A .csv or .jsonl file, instead of standard output.")
     ] = None,
     report: Report = None,
+    letters: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a PDF letter for each visit here.")] = None,
     by: Annotated[By, typer.Option(help="One row for each; an eye or a patient gets one for each visit.")] = By.photo,
     ids: Annotated[Path | None, typer.Option(metavar="TABLE", help="Each photo's patient, eye and visit.")] = None,
     gate: options.GateOn = True,
@@ -39,7 +40,7 @@ def grade(
     from retigrade.cli.results import Destinations, grade_and_show
     from retigrade.screening.job import GradingJob
 
-    job, to = GradingJob.of(paths, ids, table), Destinations(out, report, inputs=[*paths, ids])
+    job, to = GradingJob.of(paths, ids, table), Destinations(out, report, letters, inputs=[*paths, ids])
     try:
         raise typer.Exit(grade_and_show(job, to, by.value, model, gate))
     except BrokenPipeError:  # Typer would exit with 1, which here means that all results were written

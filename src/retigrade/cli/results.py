@@ -13,6 +13,7 @@ from pathlib import Path
 import cv2
 
 from retigrade.cli.options import printable
+from retigrade.files import check_folder
 from retigrade.progress import counted, first_few, log
 from retigrade.reports.results import Row, WriteRow, csv_writer, results_file
 from retigrade.screening.decision import ACTIONS_BY_URGENCY, Unit
@@ -20,7 +21,7 @@ from retigrade.screening.grader import Grader
 from retigrade.screening.job import GradingJob
 from retigrade.screening.journal import Journal
 from retigrade.screening.result import COLUMNS, PATIENT_COLUMNS, Result
-from retigrade.screening.visits import group_results
+from retigrade.screening.visits import group_results, group_visits
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Destinations:
 
     out: Path | None = None
     report: Path | None = None
+    letters: Path | None = None
     #: Files that no output may replace.
     inputs: Sequence[Path | None] = ()
     in_words: bool = field(default_factory=lambda: sys.stdout.isatty())
@@ -40,8 +42,13 @@ def grade_and_show(
     """Return the exit status."""
     started = time.monotonic()
     cv2.setNumThreads(1)  # every core already has a photo of its own
-    if by == "patient":
+    by_visit = by != "photo" or to.letters is not None
+    if by == "patient" or to.letters:
         job.check_patients_are_known()
+    if to.letters:
+        from retigrade.reports.letters import LETTERS, write_letters
+
+        check_folder(to.letters, LETTERS)
     grader = Grader.load(model, gate=gate)
     with ExitStack() as outputs:
         journal = worklist = None
@@ -58,17 +65,24 @@ def grade_and_show(
             photos.append(result)
             if by == "photo":
                 write(result.as_row())
-        if by != "photo":
+        if by_visit:
             photos = [*photos, *job.missing(grader)]
+        if by != "photo":
             rows = group_results(photos, by)
             for result in rows:
                 write(result.as_row())
         if worklist:
             worklist.finish(rows, by)
+        if to.letters:
+            write_letters(group_visits(photos), to.letters)
     _sum_up(photos, rows, by, time.monotonic() - started)
     if job.absent:
         log.warning("Listed, but not found: %s", first_few(name or f"any of {of.patient}" for name, of in job.absent))
-    for name, path in (("Results", to.out), ("Worklist", to.report and to.report / "index.html")):
+    for name, path in (
+        ("Results", to.out),
+        ("Worklist", to.report and to.report / "index.html"),
+        ("Letters", to.letters),
+    ):
         if path:
             log.info("%s: %s", name, path)
     log.info("For research. Not a cleared medical device.")

@@ -5,12 +5,14 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import PurePath
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from retigrade.datasets.names import NameReading, eye_named, id_key, match_name, possible_ids, read_name, visit_named
 from retigrade.grades import Eye
 from retigrade.photos.header import Header
-from retigrade.photos.read import PhotoSource, read_header
+
+if TYPE_CHECKING:
+    from retigrade.photos.read import PhotoSource
 
 #: `person` is a correction, which replaces what the file says of the patient. `table` is checked against it.
 Origin = Literal["person", "table", "pattern", "header", "name"]
@@ -78,7 +80,7 @@ class Acquisition:
 
 
 def acquire(
-    photo: PhotoSource | None,
+    photo: "PhotoSource | None",
     name: str | os.PathLike[str] | None = None,
     stated: Acquisition | None = None,
     pattern: re.Pattern[str] | None = None,
@@ -87,6 +89,8 @@ def acquire(
 
     `name` stands in for the path of a photo that is in memory, or absent. No photo makes this raise.
     """
+    from retigrade.photos.read import read_header  # `--help` needs this module, but no decoder
+
     header = Header() if photo is None else read_header(photo)
     if name is None and isinstance(photo, str | os.PathLike):
         name = os.path.join(os.path.realpath(os.path.dirname(photo)), os.path.basename(photo))
@@ -113,7 +117,9 @@ def acquire(
     for part in ("patient", "eye", "visit"):
         if origin := next((origin for origin, account in accounts.items() if getattr(account, part)), None):
             values[part], origins[part] = getattr(accounts[origin], part), origin
-    hints = possible_ids(path.stem) | {id_key(named.patient)} if named.patient else possible_ids(path.stem)
+    hints = {id_key(named.patient)} if named.patient else set()
+    if origins.get("patient") in (None, "name", "pattern"):
+        hints |= possible_ids(path.stem)
     folder = PurePath(*(part for part in folder.parts if not eye_named(part)))  # OD/ and OS/ hold the same people
     if "patient" not in values and re.search(r"\d", folder.name):
         hints.add(id_key(folder.name))

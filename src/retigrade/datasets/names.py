@@ -31,6 +31,7 @@ _VIEW_WORDS = re.compile(
     r"(?:[-_. ](?:macula|mac|disc|disk|nasal|temporal|colou?r|fundus|retina|cfp|eye|field ?\d))+$", re.I
 )
 _CAMERA_COUNTER = re.compile(rf"{_START}(?:img|image|dsc[nf]?|pxl|photo|pic|scan|capture|screenshot)[-_ ]?\d+", re.I)
+_UID = re.compile(r"[12](?:\.\d+){5}|2\.25\.\d{20}")
 _WORD = re.compile(r"[^\W_]+")
 _GAPS = "-_. "
 
@@ -81,6 +82,8 @@ def read_name(stem: str) -> NameReading:
 
 def possible_ids(stem: str) -> set[str]:
     """The keys of the patients whom a name may mean: up to its first number, that number, and any long id."""
+    if _UID.search(stem):
+        return set()
     plain = _CAMERA_COUNTER.sub("/", _without_dates(_COPY.sub("", stem)))
     numbered = [word for word in _WORD.finditer(plain) if re.search(r"\d", word[0])]
     ids = {word for word in _WORD.findall(stem) if len(word) >= 5 and re.search(r"\d", word)}

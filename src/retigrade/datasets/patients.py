@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
@@ -11,6 +11,8 @@ from retigrade.datasets.names import id_key
 from retigrade.progress import counted
 
 Trait = Callable[[Acquisition], str | None]
+#: A kind of evidence, a patient's key and, where it holds only there, a folder.
+Address = tuple[str | None, ...]
 
 
 def _person(part: str) -> Trait:
@@ -64,13 +66,13 @@ def identify_patients(photos: Sequence[Acquisition]) -> list[str | None]:
 
 def place_in_visits(photos: Sequence[Acquisition]) -> list[Group]:
     """A group for each patient and visit. A photo that gives no patient is in none, but may be a stray of several."""
-    pointing: dict[Hashable, list[int]] = defaultdict(list)
+    pointing: dict[Address, list[int]] = defaultdict(list)
     for position, photo in enumerate(photos):
-        for address in _points_to(photo):
+        for address in points_to(photo):
             pointing[address].append(position)
     groups = _by_id(photos)
     for group in groups:
-        addresses = {address for member in group.members for address in _answers_to(photos[member])}
+        addresses = {address for member in group.members for address in answers_to(photos[member])}
         group.strays = {stray for address in addresses for stray in pointing.get(address, ())} - set(group.members)
     visits = _told_apart(groups, photos, (*_PATIENT_TRAITS, _visit))
     for visit in visits:
@@ -120,7 +122,8 @@ def _divided(group: Group, photos: Sequence[Acquisition], trait: Trait) -> Itera
         yield Group((*group.traits, value), members, group.strays.union(others))
 
 
-def _answers_to(photo: Acquisition) -> Iterator[Hashable]:
+def answers_to(photo: Acquisition) -> Iterator[Address]:
+    """Where a placed photo's patient can be reached. A photo that points to one of these is their stray."""
     yield "id", photo.patient_key, photo.folder
     if photo.named.patient:
         yield "name", id_key(photo.named.patient), photo.folder
@@ -130,7 +133,7 @@ def _answers_to(photo: Acquisition) -> Iterator[Hashable]:
         yield from (("listed", key) for key in (photo.patient_key, photo.header_key) if key)
 
 
-def _points_to(photo: Acquisition) -> Iterator[Hashable]:
+def points_to(photo: Acquisition) -> Iterator[Address]:
     """The less that is known of a photo, the further it reaches. What a table or a person says is final."""
     if photo.patient is None:
         folders = [photo.folder, *map(str, PurePosixPath(photo.folder).parents)]

@@ -15,7 +15,7 @@ from retigrade.grading.gate import (
     shows_plain_disease,
 )
 from retigrade.grading.member import Member, Outputs
-from retigrade.grading.probabilities import blend, choose_grade, combine, sigmoid
+from retigrade.grading.probabilities import blend, choose_grade, combine, sigmoid, with_lesions
 from retigrade.grading.signs import Anatomy, in_photo, strengths_of
 from retigrade.models.folder import Model
 from retigrade.models.manifest import NETWORK_FILE
@@ -129,8 +129,11 @@ class Examiner:
         if not heats:
             return found
         weights = self._model.manifest.weights
+        heat_map = blend([heat for _, heat in heats.values()], [weights[at] for at in heats])
+        if outlined := [each * (each >= self._thresholds[kind]) for kind, each in found.lesions.items()]:
+            heat_map = with_lesions(heat_map, np.max(outlined, axis=0))
         return replace(
             found,
-            heat_map=blend([heat for _, heat in heats.values()], [weights[at] for at in heats]),
+            heat_map=heat_map,
             class_maps={name: heats[at][0] for at, name in enumerate(self._model.members) if at in heats},
         )

@@ -49,6 +49,12 @@ def blend(maps: Sequence[NDArray[np.float32]], weights: Sequence[float]) -> NDAr
     return np.asarray(np.average([cv2.resize(heat, (side, side)) for heat in maps], 0, weights), np.float32)
 
 
+def with_lesions(heat: NDArray[np.float32], lesions: Floats) -> NDArray[np.float32]:
+    """Add a finer map of lesions' probabilities, which feed the grade by a way that Grad-CAM does not see."""
+    shares = cv2.resize(np.asarray(lesions, np.float32), heat.shape[::-1], interpolation=cv2.INTER_AREA)
+    return np.asarray(heat + 2 * STRONG_EVIDENCE * np.sqrt(shares), np.float32)
+
+
 def disease_map(class_maps: Floats, logits: Floats) -> NDArray[np.float32]:
     """Grad-CAM of grades 1-4, each weighted by its chance among them, against grade 0."""
     evidence = np.tensordot(softmax(logits[1:]), class_maps[1:], axes=1) - class_maps[0]

@@ -45,11 +45,10 @@ class GradingJob:
         stated: dict[Path, Acquisition] = {}
         absent: list[tuple[str, Acquisition]] = []
         if ids and listing.photos:
-            from retigrade.datasets.tables import read_id_table
+            from retigrade.datasets.ids import read_id_table
 
-            stated = {
-                p: Acquisition(patient=a, eye=e) for p, (a, e) in read_id_table(ids, listing.photos, table).items()
-            }
+            listed = read_id_table(ids, listing.photos, table)
+            stated, absent = listed.stated, listed.absent
             if unlisted := [photo for photo in listing.photos if photo not in stated]:
                 log.warning("Not in %s: %s", ids, first_few(unlisted))
         found = {photo: acquire(photo, stated=stated.get(photo), pattern=pattern) for photo in listing.photos}
