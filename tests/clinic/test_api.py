@@ -1,78 +1,88 @@
+"""The HTTP API, what the page calls, and who may call either."""
+
+import csv
 import io
-import sqlite3
-import stat
+import json
+import mimetypes
 import zipfile
 
+import numpy as np
+import pypdf
 import pytest
+from clinic.store_samples import PRECAUTION, add, add_pair, files_of, review
 from fastapi.testclient import TestClient
-from samples import RETINA
+from PIL import Image
+from samples import RETINA, as_dicom, drawn_eye, encoded
 
-from retigrade import Result
+from retigrade.clinic import limits
+from retigrade.clinic.store import Store
 from retigrade.clinic.web import uploads
 from retigrade.clinic.web.app import create_app
-from retigrade.clinic.web.server import Listener
-from retigrade.clinic.web.store import DATABASE_FILE, Store
+from retigrade.clinic.web.server import Listener, read_token
 from retigrade.datasets.load import load_data
 from retigrade.errors import RetigradeError
 
 PHOTO = RETINA.read_bytes()
+TOKEN = "s;e c" * 4
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
 
 
 @pytest.fixture
 def store(tmp_path):
-    return Store(tmp_path / "store")
+    with Store(tmp_path / "store") as opened:
+        yield opened
 
 
 @pytest.fixture
 def client(grader, store):
-    return TestClient(create_app(grader, store), base_url="http://127.0.0.1:8000")
+    return TestClient(create_app(grader, store, TOKEN), base_url="http://127.0.0.1:8000", headers=BEARER)
 
 
 def files(*named):
     return [("files", file) for file in named]
 
 
-def stored(store):
-    return {path: path.read_bytes() for path in store.folder.rglob("*") if path.is_file()}
-
-
-def add(client, *named):
-    batch = client.post("/review/batches", json={"name": "Monday"}).json()["id"]
-    return client.post(f"/review/batches/{batch}/photos", files=files(*named)).json()
-
-
-def review(client, photo, grade):
-    return client.post(f"/review/photos/{photo['id']}/reviews", json={"grade": grade, "reviewer": "=R1"})
-
-
 def test_grades_each_file_and_stores_nothing(client, grader, store):
-    before = stored(store)
+    before = files_of(store)
     rows = client.post("/api/grade", files=files(*[("10_left é.jpg", PHOTO), ("bad.jpg", b"?")] * 6)).json()
     assert rows[0] == grader.grade(PHOTO, name="10_left é.jpg").as_row()
     assert [row["status"] for row in rows] == ["graded", "unreadable"] * 6
-    assert stored(store) == before
+    assert files_of(store) == before
     assert client.get("/api/health").json() == {"status": "ok", "model": grader.model.identity, "uploads_waiting": 0}
-    assert set(client.get("/openapi.json").json()["paths"]) == {"/api/grade", "/api/health"}
+    paths = {"/api/grade", "/api/health", "/api/visits", "/api/visits.csv"}
+    assert set(client.get("/openapi.json").json()["paths"]) == paths
 
 
+@pytest.mark.parametrize("path", ["/api/grade", "/review/uploads?name=a"])
 @pytest.mark.parametrize(
-    ("limit", "status"),
-    [("MAX_FILE_BYTES", 413), ("MAX_FILES", 413), ("MAX_REQUESTS", 503), ("MAX_WAITING_BYTES", 503)],
+    ("module", "limit", "status"),
+    [
+        (limits, "MAX_FILE_BYTES", 413),
+        (uploads, "MAX_FILES", 413),
+        (uploads, "MAX_REQUESTS", 503),
+        (limits, "MAX_WAITING_BYTES", 503),
+    ],
 )
-def test_limits_are_refusals_and_leave_the_queue_free(client, monkeypatch, limit, status):
+def test_limits_are_refusals_and_leave_the_queue_free(client, monkeypatch, path, module, limit, status):
     with monkeypatch.context() as patch:
-        patch.setattr(uploads, limit, 0)
-        assert client.post("/api/grade", files=files(("a.jpg", PHOTO))).status_code == status
+        patch.setattr(module, limit, 0)
+        answer = client.post(path, files=files(("a.jpg", PHOTO)))
+    assert (answer.status_code, "Retry-After" in answer.headers) == (status, status == 503)
     assert client.get("/api/health").json()["uploads_waiting"] == 0
 
 
 def test_malformed_uploads(client):
-    multipart = {"Content-Type": "multipart/form-data; boundary=b"}
+    def post(body, boundary="b"):
+        headers = {"Content-Type": f"multipart/form-data; boundary={boundary}"}
+        return client.post("/api/grade", content=body, headers=headers)
+
     cut_short = b'--b\r\nContent-Disposition: form-data; name="files"; filename="a"\r\n\r\nabc'
     assert client.post("/api/grade", content=PHOTO).status_code == 415
-    assert client.post("/api/grade", content=b"junk", headers=multipart).status_code == 400
-    assert client.post("/api/grade", content=cut_short, headers=multipart).status_code == 400
+    assert [post(*sent).status_code for sent in ([b"junk"], [cut_short], [cut_short, ""])] == [400] * 3
+    long = post(b"--" + b"b" * 400, "b" * 400)
+    assert (long.status_code, "boundary" in long.json()["detail"].lower()) == (400, True)
     assert "'files'" in client.post("/api/grade", files={"photo": PHOTO}).json()["detail"]
+    assert client.get("/api/health").json()["uploads_waiting"] == 0
 
 
 @pytest.mark.parametrize(
@@ -90,66 +100,120 @@ def test_other_sites_can_neither_read_nor_post(client, headers):
     assert client.post("/api/grade", files=files(("a.jpg", PHOTO)), headers=headers).status_code == 403
 
 
-def test_a_token_guards_everything(grader, store):
-    client = TestClient(create_app(grader, store, "s" * 16, loopback_only=False), base_url="https://clinic.example")
-    assert client.get("/").status_code == client.get("/api/health", auth=("me", "wrong")).status_code == 401
-    assert client.get("/", auth=("me", "s" * 16)).status_code == 200
-    assert client.get("/api/health", headers={"Authorization": "Bearer " + "s" * 16}).status_code == 200
+def test_the_token_guards_everything_even_on_loopback(client):
+    del client.headers["Authorization"]
+    for path in ("/", "/?token=wrong", "/api/health", "/api/visits.csv", "/review/photos/1/picture", "/static/main.js"):
+        assert client.get(path).status_code == client.get(path, auth=("me", "wrong")).status_code == 401
+    assert client.get("/api/health", auth=("me", TOKEN)).status_code == 200
+    assert client.get("/api/health").status_code == 401
+    assert "HttpOnly" in client.get("/", params={"token": TOKEN}).headers["Set-Cookie"]
+    assert client.get("/api/health").status_code == 200
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "", "::", "clinic.example"])
 def test_other_addresses_need_tls_and_a_token(host):
     with pytest.raises(RetigradeError, match="--tls-cert"):
-        Listener(host, 0).checked_token()
+        Listener(host, 0).check()
 
 
-def test_a_name_never_becomes_a_path_and_files_are_private(client, store, tmp_path):
-    photo, litter = add(client, ("../../../escaped.jpg", PHOTO), ("Thumbs.db", b"x"))
-    assert (photo["file"], litter) == ("../../../escaped.jpg", None)
-    assert not list(tmp_path.rglob("escaped*"))
-    assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in (store.folder, *store.folder.rglob("*"))} == {0}
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_token_file_as_editors_and_powershell_save_it(tmp_path, encoding):
+    (file := tmp_path / "token.txt").write_bytes(f"{TOKEN}\r\n".encode(encoding))
+    assert read_token(file) == TOKEN
+    file.write_bytes("short".encode(encoding))
+    with pytest.raises(RetigradeError, match="at least 16"):
+        read_token(file)
 
 
-def test_both_grades_are_kept_and_the_latest_is_exported(client, tmp_path):
-    first, second, _ = add(client, ("7_left.jpg", PHOTO), ("blank.png", b"?"), ("unseen.jpg", PHOTO))
-    assert [review(client, first, grade).json()["action"] for grade in (0, None, 3)] == ["routine", "retake", "refer"]
-    assert review(client, first, 5).status_code == 422
-    review(client, second, None)
-    details = client.get(f"/review/photos/{first['id']}").json()
-    assert (details["result"]["grade"], [done["grade"] for done in details["reviews"]]) == (0, [3, None, 0])
+def test_scripts_run_where_the_system_calls_them_text(client, monkeypatch):
+    monkeypatch.setitem(mimetypes.types_map, ".js", "text/plain")
+    assert client.get("/static/main.js").headers["Content-Type"].startswith("text/javascript")
+
+
+def test_a_row_for_every_visit_with_its_final_action(client, store, monkeypatch):
+    assert (client.get("/api/visits").json(), len(client.get("/api/visits.csv").text.splitlines())) == ([], 1)
+    monkeypatch.setattr("retigrade.clinic.store.lists._AT_A_TIME", 2)
+    north, south = store.batches.add("north"), store.batches.add("south")
+    for photo in add_pair(store, 10, 1, 1, batch=north, **PRECAUTION):
+        review(store, photo, 1, "=R1", action="refer")
+    for photo in add_pair(store, 10, 1, 1, batch=south):
+        review(store, photo, 1, "Zoë")
+    add_pair(store, 11, left=3)
+    add(store, "IMG.jpg", 2)
+    rows = client.get("/api/visits").json()
+    assert [(row["patient"], row["action"], row["urgent"], row["decided_by"], row["left_grade"]) for row in rows] == [
+        ("10", "refer", False, "=R1", 1),
+        ("10", "routine", False, "Zoë", 1),
+        ("11", "refer", True, "model", 3),
+        (None, "refer", False, "model", None),
+    ]
+    table = list(csv.DictReader(io.StringIO(client.get("/api/visits.csv").text)))
+    assert [list(row) for row in table] == [list(row) for row in rows]
+    assert [(row["decided_by"], row["source"]) for row in table[:2]] == [("'=R1", "Batch 1"), ("Zoë", "Batch 2")]
+
+
+def test_a_masked_reviewer_is_sent_no_answer_until_they_have_given_theirs(client, store):
+    def seen(reviewer="Masked"):
+        paths = ("worklist?also=1&", "worklist?search=1&", "visits/1?")
+        return json.dumps([client.get(f"/review/{path}reviewer={reviewer}&masked=true").json() for path in paths])
+
+    def answer(photo, grade=0):
+        sent = {"reviewer": "masked", "grade": grade, "masked": True}
+        return client.post(f"/review/photos/{photo}/reviews", json=sent).json()
+
+    left, right = add_pair(store, 1, left=4, oedema=True)
+    add_pair(store, 2)
+    review(store, left, 3, "Other")
+    secrets = ("Other", '"grade": 3', '"grade": 4', '"action": "refer"', "suspected", 'disputed": t', "outlines")
+    assert answer(left)["masked"]
+    assert not any(secret in seen() for secret in secrets)
+    assert [row["patient"] for row in client.get("/review/worklist?masked=true").json()["rows"]] == ["2", "1"]
+    assert client.get("/review/worklist?masked=true&list=refer").status_code == 409
+    assert answer(right)["masked"]
+    assert all(secret in seen() for secret in secrets)
+    assert not any(secret in seen("Third") for secret in secrets)
+    assert not answer(right, 1)["masked"]
+
+
+def test_the_viewer_gets_every_pixel(client, store):
+    pixels = drawn_eye(0, 2, 2400)[:300]
+    for contents in (encoded(pixels, "TIFF"), as_dicom(pixels)):
+        sent = client.get(f"/review/photos/{add(store, 'a', contents=contents)}/picture").content
+        assert np.array_equal(Image.open(io.BytesIO(sent)), pixels)
+    assert client.get(f"/review/photos/{add(store, 'a', contents=PHOTO)}/picture").content == PHOTO
+    assert "not a JPEG" in client.get(f"/review/photos/{add(store, 'a')}/picture").json()["detail"]
+
+
+def test_the_letter_says_who_checked(client, store):
+    for photo in add_pair(store, 417):
+        review(store, photo, 2, "Grader 9")
+    (page,) = pypdf.PdfReader(io.BytesIO(client.get("/review/visits/1/letter").content)).pages
+    assert all(words in page.extract_text() for words in ("417", "Grader 9"))
+    assert client.get(f"/review/visits/{store.photo(add(store, 'IMG.jpg')).visit}/letter").status_code == 409
+
+
+def test_an_upload_passes_over_litter_continues_its_batch_and_stops_when_that_is_deleted(client):
+    def upload(*named, **target):
+        return client.post("/review/uploads", params={"name": "Monday"} | target, files=files(*named))
+
+    assert upload(("a/Thumbs.db", b"x")).json() == [None]
+    (first,) = upload(("a/1_left.jpg", b"1")).json()
+    assert upload(("a/1_left.jpg", b"1")).json() == [first | {"is_new": False}]
+    assert [batch["photos"] for batch in client.get("/review/batches").json()] == [1]
+    client.delete(f"/review/batches/{first['batch']}").raise_for_status()
+    assert upload(("a/1_right.jpg", b"2"), batch=first["batch"]).status_code == 404
+
+
+def test_the_export_trains_on_the_reviews_that_stand_and_names_what_is_missing(client, store, tmp_path):
+    first, poor = add(store, "7_left.jpg", contents=PHOTO), add(store, "poor.png")
+    lost, _ = add_pair(store, 8)
+    for photo, grade in ((first, 0), (first, 3), (poor, None), (lost, 1)):
+        review(store, photo, grade, "=R1")
+    store.photo(lost).path.unlink()
+    assert client.get("/review/export/contents").json() == {"photos": 2, "missing": ["8_left.jpg"]}
     zipfile.ZipFile(io.BytesIO(client.get("/review/export").content)).extractall(tmp_path / "export")
     photos = {photo.cells["uploadedas"]: photo for photo in load_data(tmp_path / "export/labels.csv").photos}
-    assert {name: photo.grade for name, photo in photos.items()} == {"7_left.jpg": 3, "blank.png": None}
+    assert {name: photo.grade for name, photo in photos.items()} == {"7_left.jpg": 3, "poor.png": None}
     exported = photos["7_left.jpg"]
-    assert (exported.patient, exported.eye, exported.cells["reviewer"], exported.path.read_bytes()) == (
-        "7",
-        "left",
-        "'=R1",
-        PHOTO,
-    )
-
-
-def test_another_grade_does_not_clear_suspected_oedema(store):
-    batch = store.add_batch("day")["id"]
-    for name, oedema, action in (("a.jpg", True, "refer"), ("b.jpg", False, "routine")):
-        result = Result(file=name, model="m", status="graded", grade=2, urgent=True, oedema=oedema)
-        photo = store.add_photo(batch, name.encode(), result, {})
-        reviewed = store.add_review(photo["id"], 1, "Grader 1")
-        assert (photo["urgent"], reviewed["urgent"], reviewed["action"]) == (True, False, action)
-
-
-def test_a_deleted_batch_is_gone_for_good(client, store):
-    (kept,), (doomed,) = add(client, ("kept.jpg", PHOTO)), add(client, ("secret-name.jpg", PHOTO + b"secret-pixels"))
-    review(client, doomed, 1)
-    assert client.delete(f"/review/batches/{doomed['batch']}").status_code == 204
-    assert not any(b"secret" in contents for contents in stored(store).values())
-    assert client.post(f"/review/batches/{doomed['batch']}/photos", files=files(("late.jpg", PHOTO))).status_code == 404
-    assert client.get(f"/review/photos/{kept['id']}/view").status_code == 200
-
-
-def test_a_store_that_is_not_ours_to_open_is_left_alone(store, tmp_path):
-    with pytest.raises(RetigradeError, match="holds other files"):
-        Store(tmp_path)
-    sqlite3.connect(store.folder / DATABASE_FILE).execute("PRAGMA user_version = 3").connection.close()
-    with pytest.raises(RetigradeError, match="later Retigrade"):
-        Store(store.folder)
+    assert (exported.patient, exported.eye, exported.cells["reviewer"]) == ("7", "left", "'=R1")
+    assert exported.path.read_bytes() == PHOTO

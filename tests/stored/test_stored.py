@@ -2,10 +2,8 @@
 
 import io
 import json
-import sqlite3
 import subprocess
 import tarfile
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,7 +11,6 @@ import torch
 from samples import RETINA, drawn_eye
 
 from retigrade import Grader, train
-from retigrade.clinic.web.store import DATABASE_FILE, Store
 from retigrade.grading.runtime import Runtime
 from retigrade.models.folder import load_model
 from retigrade.photos.prepare import prepare
@@ -73,20 +70,3 @@ def test_the_preparation_that_format_1_names():
     assert pixels[..., 1].reshape(2, 32, 2, 32).mean(axis=(1, 3)).ravel() == pytest.approx(
         [67.3, 90.1, 63.7, 72.8], abs=0.5
     )
-
-
-def test_a_review_database_of_schema_1(tmp_path):
-    with closing(sqlite3.connect(tmp_path / DATABASE_FILE)) as database:
-        database.executescript((HERE / "reviews-1.sql").read_text())
-    store = Store(tmp_path)
-    (listed,) = store.worklist()
-    photo = store.photo(listed["id"])
-    assert (listed["file"], listed["grade"], listed["action"], photo["result"]["grade"]) == (
-        "10_left.jpg",
-        3,
-        "refer",
-        0,
-    )
-    assert [review["reviewer"] for review in photo["reviews"]] == ["Grader 2", "Grader 1"]
-    assert (listed["urgent"], photo["outlines"]) == (True, {})
-    assert photo["path"].parent == tmp_path / "photos/1"

@@ -4,21 +4,39 @@ import sqlite3
 from importlib.metadata import version
 from pathlib import Path
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
-from fastapi.staticfiles import StaticFiles
+from python_multipart.exceptions import FormParserError
 
+from retigrade.clinic.limits import MAX_FILE_BYTES, QueueFullError, TooLargeError
+from retigrade.clinic.store import ActionNeededError, NotStoredError, RefusedError, Store
 from retigrade.clinic.web.api import api_routes
 from retigrade.clinic.web.guard import Guard
-from retigrade.clinic.web.review import review_routes
-from retigrade.clinic.web.store import NotStoredError, Store
-from retigrade.clinic.web.uploads import MAX_FILE_BYTES, UploadQueue
-from retigrade.errors import RetigradeError
+from retigrade.clinic.web.review import OutboxStatus, batch_routes, visit_routes
+from retigrade.clinic.web.uploads import UploadQueue
+from retigrade.errors import RetigradeError, UnreadablePhotoError
+from retigrade.files import OUTPUT_MARKER
 from retigrade.reports.pages import render
 from retigrade.screening.grader import Grader
 
+# The system's own table is not asked: on Windows it can call a script plain text, which browsers refuse to run.
+_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css"}
+_STATUSES: dict[type[Exception], int] = {
+    FormParserError: 400,
+    NotStoredError: 404,
+    RefusedError: 409,
+    TooLargeError: 413,
+    UnreadablePhotoError: 422,
+    ActionNeededError: 428,
+    QueueFullError: 503,
+    **dict.fromkeys((RetigradeError, OSError, sqlite3.OperationalError), 500),
+}
 
-def create_app(grader: Grader, store: Store, token: str | None = None, loopback_only: bool = True) -> FastAPI:
+
+def create_app(
+    grader: Grader, store: Store, token: str, loopback_only: bool = True, outbox: OutboxStatus | None = None
+) -> FastAPI:
+    """The page and the API. Uploads are only stored: BackgroundGrading grades them."""
     app = FastAPI(
         title="Retigrade",
         summary="For research. Not a cleared medical device.",
@@ -29,22 +47,29 @@ def create_app(grader: Grader, store: Store, token: str | None = None, loopback_
     )
     app.add_middleware(Guard, token=token, loopback_only=loopback_only)
     uploads = UploadQueue()
-    app.include_router(api_routes(grader, uploads))
-    app.include_router(review_routes(grader, store, uploads))
-    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    for kind in (RetigradeError, OSError, sqlite3.OperationalError):
+    for routes in (api_routes(grader, store, uploads), visit_routes(store, outbox), batch_routes(store, uploads)):
+        app.include_router(routes)
+    for kind in _STATUSES:
         app.add_exception_handler(kind, _explained)
+    page = render("review.html", max_file_bytes=MAX_FILE_BYTES, output_marker=OUTPUT_MARKER, model=grader.model)
+    folder = Path(__file__).with_name("static")
+    files = {path.name: path.read_text("utf-8") for suffix in _MEDIA_TYPES for path in folder.glob(f"*{suffix}")}
+    files["style.css"] = render("style.css")
 
     @app.get("/", include_in_schema=False)
-    def page() -> Response:
-        return HTMLResponse(render("review.html", max_file_bytes=MAX_FILE_BYTES, model=grader.model))
+    async def home() -> Response:
+        return HTMLResponse(page)
 
-    @app.get("/style.css", include_in_schema=False)
-    def style() -> Response:
-        return Response(render("style.css"), media_type="text/css")
+    @app.get("/static/{name}", include_in_schema=False)
+    async def static(name: str) -> Response:
+        if name not in files:
+            raise HTTPException(404)
+        return Response(files[name], media_type=_MEDIA_TYPES[Path(name).suffix])
 
     return app
 
 
 def _explained(_: Request, error: Exception) -> Response:
-    return JSONResponse({"detail": str(error)}, 404 if isinstance(error, NotStoredError) else 500)
+    status = next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
+    detail = f"the multipart body is malformed: {error}" if isinstance(error, FormParserError) else str(error)
+    return JSONResponse({"detail": detail}, status, {"Retry-After": "2"} if status == 503 else None)

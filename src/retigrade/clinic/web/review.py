@@ -1,89 +1,178 @@
 """What the review page calls. Not part of the public API."""
 
-from typing import Annotated
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Request, Response
+import cv2
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel, Field, StringConstraints
 
+from retigrade.clinic.agreement import Agreement, agreements
+from retigrade.clinic.store import Answer, NotStoredError, Receipt, RefusedError, Store
+from retigrade.clinic.store.lists import ListName
 from retigrade.clinic.web.export import export_zip
-from retigrade.clinic.web.store import Record, Store
 from retigrade.clinic.web.uploads import UploadQueue
-from retigrade.grades import GRADE_COUNT
+from retigrade.clinic.web.views import Reader, View, row_view, visit_view
+from retigrade.grades import EYES, GRADE_COUNT, Action, Eye
 from retigrade.photos.find import may_be_photo
-from retigrade.photos.prepare import prepare
 from retigrade.photos.read import open_picture
-from retigrade.reports.outlines import outlines_of
-from retigrade.reports.pages import data_url
-from retigrade.reports.pictures import as_jpeg
-from retigrade.screening.grader import Grader
 
+#: Says what waits to be sent to the archive.
+OutboxStatus = Callable[[], Mapping[str, Any]]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Id = Annotated[int, Field(ge=1, lt=2**63)]
+Reading = Annotated[Reader, Depends()]
 
-_LARGEST_VIEW = 2048
-
-
-class NewBatch(BaseModel):
-    name: Name
+_JUST_IN = 3
+_REVEALING_LISTS = ("refer", "retake")
 
 
-class Review(BaseModel):
-    #: None for ungradable.
-    grade: int | None = Field(ge=0, lt=GRADE_COUNT, strict=True)
+class NewReview(BaseModel):
+    """An Answer, and the last review that was on the reviewer's screen."""
+
     reviewer: Name
+    grade: int | None = Field(ge=0, lt=GRADE_COUNT, strict=True)
+    oedema: bool | None = None
+    action: Action | None = None
+    urgent: bool = False
+    masked: bool = False
+    arbitrates: bool = False
+    last_seen: int | None = None
 
 
-def review_routes(grader: Grader, store: Store, uploads: UploadQueue) -> APIRouter:
+class Correction(BaseModel):
+    """The arguments of `Store.correct`."""
+
+    reviewer: Name
+    join: Id | None = None
+    patient: Name | None = None
+    visit: Name | None = None
+    eye: Eye | None = None
+    confirms_id: bool = False
+    set_aside: bool = False
+
+
+def visit_routes(store: Store, outbox: OutboxStatus | None) -> APIRouter:
+    """Lists, visits and photos; reviews and corrections."""
     routes = APIRouter(prefix="/review", include_in_schema=False)
 
+    @routes.get("/pulse")
+    def pulse() -> View:
+        return {"revision": store.revision(), "waiting": store.waiting(), "outbox": outbox() if outbox else None}
+
     @routes.get("/worklist")
-    def worklist() -> Response:
-        return JSONResponse({"batches": store.batches(), "photos": store.worklist()})
+    def worklist(
+        reader: Reading,
+        name: Annotated[ListName, Query(alias="list")] = "all",
+        batch: Id | None = None,
+        search: Annotated[str, Query(max_length=200)] = "",
+        limit: Annotated[int, Query(ge=1, le=100_000)] = 100,
+        also: Annotated[tuple[Id, ...], Query(max_length=200)] = (),
+    ) -> Response:
+        """`also` names visits that the page keeps in sight, whatever list they are in by now."""
+        hidden, lists, batch_name = _REVEALING_LISTS if reader.masked else (), store.lists, None
+        if name in hidden:
+            raise RefusedError("that list is masked")
+        with suppress(NotStoredError):
+            batch_name = store.batches.name(batch) if batch else None
+        found = {
+            "rows": lists.search(search, limit) if search.strip() else lists.top(name, limit, batch, reader.masked),
+            "also": lists.these(also),
+            "latest": lists.top("all", _JUST_IN, newest_first=True),
+        }
+        rows = {part: [row_view(visit, reader) for visit in visits] for part, visits in found.items()}
+        return JSONResponse(rows | {"sizes": lists.sizes(batch) | dict.fromkeys(hidden), "batch": batch_name})
 
-    @routes.post("/batches")
-    def add_batch(batch: NewBatch) -> Record:
-        return store.add_batch(batch.name)
+    @routes.get("/visits/{visit}")
+    def details(visit: Id, reader: Reading) -> View:
+        return visit_view(store, visit, reader)
 
-    @routes.delete("/batches/{batch}", status_code=204)
-    def delete_batch(batch: Id) -> None:
-        store.delete_batch(batch)
+    @routes.get("/visits/{visit}/letter")
+    def letter(visit: Id) -> Response:
+        from retigrade.reports.letters import letter_pdf  # slow to import
 
-    @routes.post("/batches/{batch}/photos")
-    async def add_photos(batch: Id, request: Request) -> list[Record | None]:
+        stored = store.visit(visit)
+        if stored.visit.patient is None or any(photo.in_conflict for photo in stored.photos):
+            raise RefusedError("first settle whose photos these are")
+        paths = {id(photo.final): photo.path for photo in stored.photos}
+        pictures = {eye: paths[id(photo)] for eye in EYES for photo in getattr(stored.visit, eye).photos[:1]}
+        pdf = letter_pdf(stored.visit, ", ".join(stored.checked_by) or None, pictures)
+        return Response(pdf, media_type="application/pdf")
+
+    @routes.get("/photos/{photo}/picture")
+    def picture(photo: Id) -> Response:
+        return _with_every_pixel(store.photo(photo).path)
+
+    @routes.post("/photos/{photo}/reviews")
+    def add_review(photo: Id, review: NewReview) -> Answer:
+        answer = Answer(**review.model_dump(exclude={"last_seen"}))
+        if answer.masked:  # the mask lifts once the reviewer has answered for the whole visit
+            reader, visits = Reader(answer.reviewer, masked=True), store.lists.these([store.photo(photo).visit])
+            answer = replace(answer, masked=not any(map(reader.may_see, visits)))
+        return store.review(photo, answer, review.last_seen)
+
+    @routes.post("/photos/{photo}/corrections")
+    def add_correction(photo: Id, correction: Correction) -> View:
+        return {"visit": store.correct(photo, **correction.model_dump())}
+
+    @routes.get("/agreement")
+    def agreement() -> list[Agreement]:
+        return agreements(store.reviewed_photos())
+
+    return routes
+
+
+def batch_routes(store: Store, uploads: UploadQueue) -> APIRouter:
+    """Adding photos, and exporting and deleting them."""
+    routes = APIRouter(prefix="/review", include_in_schema=False)
+
+    @routes.post("/uploads")
+    async def upload(
+        request: Request, name: Name, batch: Id | None = None, visit: Id | None = None
+    ) -> list[Receipt | None]:
         """Null stands for a file that is no photo, such as a folder's litter."""
 
-        def add(name: str, contents: bytes) -> Record | None:
-            if not may_be_photo(name):
-                return None
-            result = grader.grade(contents, name=name, explain=True)
-            outlines = outlines_of(result, grader.model.manifest.calibration.thresholds)
-            return store.add_photo(batch, contents, result, outlines)
+        def add(file: str, contents: bytes) -> Receipt | None:
+            return store.upload(contents, file, batch or name, visit) if may_be_photo(file) else None
 
         return await uploads.process(request, add)
 
-    @routes.get("/photos/{photo}")
-    def details(photo: Id) -> Record:
-        found = store.photo(photo)
-        heat_map = found["heat_map"] and data_url("image/png", found["heat_map"])
-        return {name: found[name] for name in ("result", "reviews", "aspect", "outlines")} | {"heat_map": heat_map}
+    @routes.get("/batches")
+    def batches() -> list[View]:
+        return store.batches.newest_first()
 
-    @routes.get("/photos/{photo}/view")
-    def view(photo: Id) -> Response:
-        """The same field of view that the heat map spans, with more pixels."""
-        picture = open_picture(store.photo(photo)["path"])
-        prepared = prepare(picture, min(picture.short_side, _LARGEST_VIEW))
-        if prepared is None:
-            raise HTTPException(404, "the picture is blank")
-        return Response(as_jpeg(prepared.pixels), media_type="image/jpeg")
+    @routes.get("/batches/{batch}")
+    def contents(batch: Id) -> dict[str, int]:
+        return store.batches.contents(batch)
 
-    @routes.post("/photos/{photo}/reviews")
-    def add_review(photo: Id, review: Review) -> Record:
-        return store.add_review(photo, review.grade, review.reviewer)
+    @routes.delete("/batches/{batch}")
+    def delete(batch: Id) -> None:
+        store.batches.delete(batch)
+
+    @routes.get("/export/contents")
+    def export_contents(batch: Id | None = None) -> View:
+        photos = [(photo.file, photo.path.is_file()) for photo in store.reviewed_photos(batch)]
+        missing = [file for file, is_there in photos if not is_there]
+        return {"photos": len(photos) - len(missing), "missing": missing}
 
     @routes.get("/export")
     def export(batch: Id | None = None) -> Response:
         download = {"Content-Disposition": 'attachment; filename="retigrade-reviews.zip"'}
-        return StreamingResponse(export_zip(store.reviewed(batch)), media_type="application/zip", headers=download)
+        return StreamingResponse(export_zip(store.reviewed_photos(batch)), 200, download, "application/zip")
 
     return routes
+
+
+def _with_every_pixel(path: Path) -> Response:
+    """A JPEG as it is, since browsers turn it upright as grading does. Any other photo without loss."""
+    if not path.is_file():
+        raise NotStoredError("its file is missing from the store")
+    picture = open_picture(contents := path.read_bytes())
+    if contents.startswith(b"\xff\xd8"):
+        return Response(contents, media_type="image/jpeg")
+    _, png = cv2.imencode(".png", cv2.cvtColor(picture.reduced(1), cv2.COLOR_RGB2BGR))
+    return Response(png.tobytes(), media_type="image/png")

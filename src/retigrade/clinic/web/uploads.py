@@ -6,19 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from fastapi import HTTPException, Request
-from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import ClientDisconnect
 
+from retigrade.clinic.limits import MAX_REQUESTS, SECONDS_OF_SILENCE, QueueFullError, check_file_size, check_waiting
 from retigrade.parallel import usable_cores
 
 Output = TypeVar("Output")
 
-MAX_FILE_BYTES = 200_000_000
 MAX_FILES = 10_000
-MAX_REQUESTS = 64
-MAX_WAITING_BYTES = 2_000_000_000
-_SECONDS_OF_SILENCE = 60
 
 
 class UploadQueue:
@@ -33,7 +29,7 @@ class UploadQueue:
     async def process(self, request: Request, work: Callable[[str, bytes], Output]) -> list[Output]:
         """Call `work` on the name and contents of each part called `files`, and keep their order."""
         if self.requests >= MAX_REQUESTS:
-            raise _busy(f"{MAX_REQUESTS} uploads")
+            raise QueueFullError(f"the queue is full, with {MAX_REQUESTS} uploads waiting; try again shortly")
         parts = _Parts(request)
         jobs: list[asyncio.Future[Output]] = []
         sizes: list[int] = []
@@ -43,8 +39,7 @@ class UploadQueue:
             async for chunk in _chunks(request):
                 held += len(chunk)
                 self._bytes += len(chunk)
-                if self._bytes > MAX_WAITING_BYTES:
-                    raise _busy(f"{MAX_WAITING_BYTES // 1_000_000} MB of photos")
+                check_waiting(self._bytes)
                 for name, contents in parts.feed(chunk):
                     jobs.append(asyncio.wrap_future(self._workers.submit(work, name, contents)))
                     sizes.append(len(contents))
@@ -64,14 +59,10 @@ class UploadQueue:
                 job.cancel()
 
 
-def _busy(waiting: str) -> HTTPException:
-    return HTTPException(503, f"the queue is full, with {waiting} waiting; try again shortly", {"Retry-After": "2"})
-
-
 async def _chunks(request: Request) -> AsyncIterator[bytes]:
     stream = request.stream()
     try:
-        while chunk := await asyncio.wait_for(anext(stream, b""), _SECONDS_OF_SILENCE):
+        while chunk := await asyncio.wait_for(anext(stream, b""), SECONDS_OF_SILENCE):
             yield chunk
     except (TimeoutError, ClientDisconnect):
         raise HTTPException(408, "the upload stopped before its end") from None
@@ -105,10 +96,7 @@ class _Parts:
 
     def feed(self, chunk: bytes) -> list[tuple[str, bytes]]:
         """Return the files that this chunk completes."""
-        try:
-            self._parser.write(chunk)
-        except FormParserError as error:
-            raise HTTPException(400, f"the multipart body is malformed: {error}") from None
+        self._parser.write(chunk)
         whole, self._whole = self._whole, []
         return whole
 
@@ -128,8 +116,7 @@ class _Parts:
 
     def _add_contents(self, data: bytes, start: int, end: int) -> None:
         self._contents += data[start:end]
-        if len(self._contents) > MAX_FILE_BYTES:
-            raise HTTPException(413, f"{self._name} is over the limit of {MAX_FILE_BYTES // 1_000_000} MB a file")
+        check_file_size(self._name, len(self._contents))
 
     def _end_part(self) -> None:
         self._whole.append((self._name, bytes(self._contents)))

@@ -1,87 +1,122 @@
-// Ties the page together: keys, buttons and saving reviews.
+// Ties the page together: its parts, keys and buttons.
 
-import { $, call, complain, gradeName, say } from "./page.js";
+import { showAgreement } from "./agreement.js";
+import { offerBatches } from "./batches.js";
+import { correct } from "./correction.js";
+import { ACTIONS, GRADES, Grading } from "./grading.js";
+import { follow } from "./live.js";
+import { $, keyButton, openDialog, releaseKeys, trying } from "./page.js";
+import { describe } from "./panel.js";
+import { fetchAhead } from "./pictures.js";
+import { place } from "./place.js";
+import { download } from "./server.js";
 import { acceptUploads } from "./upload.js";
 import { Viewer } from "./viewer.js";
 import { Worklist } from "./worklist.js";
 
-const PAN = { ArrowLeft: [80, 0], ArrowRight: [-80, 0], ArrowUp: [0, 80], ArrowDown: [0, -80] };
+const viewer = new Viewer(() => {
+  grading.follow();
+  if (viewer.photo) describe(viewer.visit, viewer.photo, (id) => worklist.open(id));
+  if (viewer.pane?.isDrawn) fetchAhead(worklist.next(needsAnswer)?.viewable ?? []);
+});
+const worklist = new Worklist((id) => viewer.show(id));
+const grading = new Grading(viewer, moveOn);
 
-const viewer = new Viewer();
-const worklist = new Worklist((id) => viewer.show(id).catch((error) => complain(`Could not show the photo: ${error.message}`)));
+const refresh = () => Promise.all([worklist.refresh(), viewer.refresh()]);
+const needsAnswer = (visit) => (place.list === "disputed" ? visit.review === "disputed" : !visit.answered);
 
-async function review(choose) {
-  const photo = viewer.showing;
-  const reviewer = $("reviewer").value.trim();
-  if (!photo) return;
-  if (!reviewer) {
-    say("Enter your name first");
-    $("reviewer").focus();
-    return;
-  }
-  const grade = choose(photo.result.grade);
-  viewer.showing = null; // a second key press must wait for the next photo
-  try {
-    worklist.update(await call("POST", `photos/${photo.id}/reviews`, { grade, reviewer }));
-    say(`Saved ${photo.result.file}: ${gradeName(grade)}`);
-    if (worklist.selected !== photo.id || worklist.move(1)) return;
-    await viewer.show(photo.id);
-  } catch (error) {
-    complain(`The review of ${photo.result.file} was not saved: ${error.message}`);
-    if (worklist.selected === photo.id) viewer.showing = photo;
-  }
+// To the visit's next photo, else to the next visit, unless the reviewer has gone elsewhere meanwhile.
+async function moveOn(saved) {
+  await refresh();
+  if (viewer.photo?.id !== saved.id) return;
+  const [photo, visit] = [viewer.nextToReview(), worklist.next(needsAnswer)];
+  if (photo && photo.id !== saved.id) viewer.choose(photo.id);
+  else if (visit && viewer.visit.id === place.visit) worklist.select(visit.id);
 }
 
-const GRADING_KEYS = {
-  Enter: () => review((modelGrade) => modelGrade),
-  u: () => review(() => null),
-  ...Object.fromEntries([0, 1, 2, 3, 4].map((grade) => [grade, () => review(() => grade)])),
-};
-const KEYS = {
-  ...GRADING_KEYS,
+const saveLetter = trying("make the letter", async () => {
+  const { visit } = viewer;
+  if (!visit || keyButton("l").disabled) return;
+  await download(`/review/visits/${visit.id}/letter`, `letter ${visit.patient} ${visit.visit}.pdf`);
+});
+
+const keysFor = (choices, act) => Object.fromEntries(Object.keys(choices).map((key) => [key, () => act(key)]));
+// A key that is held down repeats only these.
+const MOVING_KEYS = {
   ArrowDown: () => worklist.move(1),
   ArrowUp: () => worklist.move(-1),
-  h: () => viewer.toggle("h"),
-  o: () => viewer.toggle("o"),
-  r: () => viewer.toggle("r"),
-  "+": () => viewer.zoom(1.5),
-  "=": () => viewer.zoom(1.5),
-  "-": () => viewer.zoom(1 / 1.5),
+  ArrowRight: () => viewer.step(1),
+  ArrowLeft: () => viewer.step(-1),
+  "+": () => viewer.pane?.zoom(1.5),
+  "=": () => viewer.pane?.zoom(1.5),
+  "-": () => viewer.pane?.zoom(1 / 1.5),
+};
+const PAN = { ArrowLeft: [80, 0], ArrowRight: [-80, 0], ArrowUp: [0, 80], ArrowDown: [0, -80] };
+const KEYS = {
+  ...MOVING_KEYS,
+  ...keysFor(GRADES, (key) => grading.grade(GRADES[key])),
+  ...keysFor(ACTIONS, (key) => grading.chooseAction(key)),
+  ...Object.fromEntries([..."bohr"].map((key) => [key, () => viewer.toggle(key)])),
+  Enter: () => grading.confirmModel(),
+  y: () => grading.agree(),
+  Escape: () => grading.cancel(),
+  m: () => grading.toggleOedema(),
+  e: () => viewer.showEarlier(),
+  c: () => correct(viewer.visit, viewer.photo, (id) => worklist.open(id)),
+  l: saveLetter,
+  "/": () => $("search").select(),
+  "?": () => openDialog("keys"),
 };
 
 document.onkeydown = (event) => {
   const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-  if (event.target === $("reviewer") && key === "Enter") return $("list").focus();
-  const belongsToControl = event.target.matches("input, select") || (key === "Enter" && event.target.matches("button"));
-  if (belongsToControl || event.ctrlKey || event.metaKey || event.altKey || !(key in KEYS || key in PAN)) return;
+  if (document.querySelector("dialog[open]") || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target.matches("#reviewer, #search")) {
+    if (["Enter", "Escape", "ArrowDown"].includes(key) && !event.isComposing) releaseKeys();
+    return;
+  }
+  if (!(key in KEYS) || (key === "Enter" && event.target.matches("button"))) return;
   event.preventDefault();
-  if (event.shiftKey && key in PAN) viewer.pan(...PAN[key]);
-  else if (!(event.repeat && key in GRADING_KEYS)) KEYS[key]?.();
+  if (event.shiftKey && key in PAN) viewer.pane?.pan(...PAN[key]);
+  else if (!event.repeat || key in MOVING_KEYS) KEYS[key]();
 };
 
 for (const button of document.querySelectorAll("[data-key]")) {
-  // A click must not take the focus, or Enter would repeat this button on the next photo.
-  button.onmousedown = (event) => event.preventDefault();
-  button.onclick = KEYS[button.dataset.key];
+  const { key } = button.dataset;
+  button.onclick = (event) => (event.detail < 2 || key in MOVING_KEYS) && KEYS[key]();
 }
 
-// A ticked box must not keep the keys.
-for (const box of document.querySelectorAll(".legend input")) box.onchange = () => $("list").focus();
-
-$("reviewer").value = localStorage.reviewer ?? "";
-$("reviewer").oninput = () => (localStorage.reviewer = $("reviewer").value);
-
-$("export").onclick = () => location.assign(`/review/export${worklist.batch ? `?batch=${worklist.batch}` : ""}`);
-$("delete").onclick = async () => {
-  if (!confirm(`Delete ${$("batch").selectedOptions[0].text}, with its photos and reviews? This cannot be undone.`)) return;
-  try {
-    await call("DELETE", `batches/${worklist.batch}`);
-    await worklist.load();
-    say("Deleted");
-  } catch (error) {
-    complain(`Could not delete the batch: ${error.message}`);
-  }
+// Whatever is clicked or closed, the next key grades: it neither repeats a button nor goes on in the name.
+document.onmousedown = (event) => {
+  if (event.target.closest("dialog") || !event.target.closest("button, fieldset, .stage, li[title]")) return;
+  event.preventDefault();
+  releaseKeys();
 };
+for (const dialog of document.querySelectorAll("dialog")) dialog.onclose = releaseKeys;
+for (const box of document.querySelectorAll(":is(header, main) [type=checkbox]")) box.addEventListener("change", releaseKeys);
 
-acceptUploads(worklist);
-worklist.load().catch((error) => complain(`Could not load the worklist: ${error.message}`));
+function applyMask() {
+  $("masked").checked = place.masked;
+  for (const button of document.querySelectorAll(".reveals")) button.disabled = place.masked;
+}
+
+$("masked").onchange = () => {
+  place.masked = $("masked").checked;
+  applyMask();
+  const isRevealing = document.querySelector(`[data-list="${place.list}"]`).disabled;
+  worklist.restart(isRevealing ? { list: "unreviewed" } : {});
+};
+$("reviewer").value = place.reviewer;
+$("reviewer").oninput = () => (place.reviewer = $("reviewer").value.trim());
+$("reviewer").onchange = refresh;
+$("export-visits").onclick = trying("export the visits", () => download("/api/visits.csv", "retigrade-visits.csv"));
+$("open-agreement").onclick = showAgreement;
+$("open-outbox").onclick = () => openDialog("outbox");
+
+history.replaceState(null, "", "/"); // the token has become a cookie, and need not stay in sight
+applyMask();
+offerBatches(worklist);
+acceptUploads(() => viewer.visit?.id ?? null);
+viewer.show(place.visit);
+follow(refresh);
+releaseKeys();

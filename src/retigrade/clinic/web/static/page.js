@@ -1,49 +1,67 @@
-// What every part of the page needs. Text reaches the page only through textContent.
+// What every part of the page needs. Text reaches the page only as text nodes.
 
 export const $ = (id) => document.getElementById(id);
 
-const GRADE_LABELS = document.body.dataset.gradeLabels.split("|");
+export const keyButton = (key) => document.querySelector(`[data-key="${key}"]`);
 
-export const gradeName = (grade) => (grade === null ? "Not graded" : `${grade} · ${GRADE_LABELS[grade]}`);
+export const isPressed = (key) => keyButton(key).ariaPressed === "true";
 
-export function element(tag, className, text) {
-  return Object.assign(document.createElement(tag), { className, textContent: text });
+// Children that are null or false are left out.
+export function element(tag, className, ...children) {
+  const made = Object.assign(document.createElement(tag), { className });
+  made.append(...children.filter((child) => child !== null && child !== false));
+  return made;
 }
 
-export function actionBadge({ action, urgent }) {
-  const badge = element("span", "", "");
-  if (urgent) badge.append(element("span", "urgent-mark", "Urgent"), " ");
-  badge.append(element("span", `action ${action}`, action[0].toUpperCase() + action.slice(1)));
-  return badge;
-}
+export const button = (title, onclick) => Object.assign(element("button", "", title), { onclick });
+
+export const tableRow = (...cells) => element("tr", "", ...cells.map((cell) => element("td", "", cell)));
+
+// The keys grade unless a field has the focus.
+export const releaseKeys = () => $("list").focus({ preventScroll: true });
 
 export function say(text) {
   $("status").textContent = text;
 }
 
-// Problems stay until they are dismissed.
+// Problems stay until they are dismissed. An open dialog covers the page, so it shows its own.
 export function complain(text) {
+  const inDialog = document.querySelector("dialog[open] .warning");
+  if (inDialog) return void (inDialog.textContent = text);
+  const list = $("problems").querySelector("ul");
+  if (list.lastChild?.textContent !== text) list.append(element("li", "", text));
   $("problems").hidden = false;
-  $("problems").querySelector("ul").append(element("li", "", text));
+  $("problems").scrollTop = $("problems").scrollHeight;
 }
+
+// Wraps an action, so that its failure is shown after the words "Could not".
+export function trying(what, action) {
+  return async (...given) => {
+    try {
+      await action(...given);
+    } catch (error) {
+      complain(`Could not ${what}: ${error.message}`);
+    }
+  };
+}
+
+export function openDialog(id) {
+  $(id).querySelector(".warning")?.replaceChildren();
+  $(id).showModal();
+}
+
+// Returns a function that says whether its caller is still the latest, so that a slow answer cannot replace a newer.
+export function turns() {
+  let latest = 0;
+  return () => {
+    const mine = ++latest;
+    return () => mine === latest;
+  };
+}
+
+export const pause = (milliseconds) => new Promise((resume) => setTimeout(resume, milliseconds));
 
 $("problems").querySelector("button").onclick = () => {
   $("problems").hidden = true;
   $("problems").querySelector("ul").replaceChildren();
 };
-
-export async function call(method, path, body) {
-  const isJson = body && !(body instanceof FormData);
-  const request = { method, body: isJson ? JSON.stringify(body) : body, headers: isJson ? { "Content-Type": "application/json" } : {} };
-  for (;;) {
-    const response = await fetch(`/review/${path}`, request).catch(() => {
-      throw new Error("the server does not answer");
-    });
-    if (response.ok) return response.status === 204 ? null : response.json();
-    if (response.status !== 503) {
-      const { detail } = await response.json().catch(() => ({}));
-      throw new Error(typeof detail === "string" ? detail : `the server answered ${response.status}`);
-    }
-    await new Promise((resume) => setTimeout(resume, 1000 * response.headers.get("Retry-After")));
-  }
-}

@@ -1,102 +1,124 @@
-// One photo, with its zoom, heat map, outlines and grades.
+// One visit: both eyes side by side, and the patient's other visits.
 
-import { $, actionBadge, call, element, gradeName } from "./page.js";
+import { $, button, element, isPressed, keyButton, trying, turns } from "./page.js";
+import { Pane } from "./pane.js";
+import { fetchAhead } from "./pictures.js";
+import { place, reader } from "./place.js";
+import { call, withQuery } from "./server.js";
+import { actionBadge, capital, counted, patientName, reviewState } from "./words.js";
 
-const LARGEST_ZOOM = 8;
-const percent = (share) => `${Math.round(100 * share)}%`;
-const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
+// As a clinician faces the patient: the right eye is on the left.
+const EYES = ["right", "left", null];
+const TOGGLES = { b: "one-photo", o: "with-outlines", h: "with-heat", r: "red-free" };
+
+const sideOf = (photo) => (photo.is_stray ? null : photo.eye);
 
 export class Viewer {
-  #wanted = null;
-  #view = { zoom: 1, x: 0, y: 0 };
-  // Set only while the photo is on screen, so that no key grades one unseen.
-  showing = null;
+  // Null while another visit loads.
+  visit = null;
+  #id = null;
+  #panes;
+  #takeTurn = turns();
+  #onChange;
 
-  constructor() {
-    const stage = $("stage");
-    stage.onwheel = (event) => {
-      event.preventDefault();
-      const { left, top, width, height } = stage.getBoundingClientRect();
-      this.zoom(event.deltaY < 0 ? 1.2 : 1 / 1.2, event.clientX - left - width / 2, event.clientY - top - height / 2);
-    };
-    stage.onpointermove = (event) => event.buttons && this.pan(event.movementX, event.movementY);
+  constructor(onChange) {
+    this.#onChange = onChange;
+    this.#panes = EYES.map((eye) => new Pane(eye, (photo) => this.choose(photo), onChange));
+    $("panes").append(...this.#panes.map((pane) => pane.root));
+    this.#applyToggles();
   }
 
-  async show(id) {
-    const request = (this.#wanted = Symbol());
-    this.showing = null;
-    $("empty").hidden = id !== null;
-    $("viewer").hidden = $("panel").hidden = id === null;
-    $("panel").ariaBusy = true;
-    $("field").hidden = $("no-photo").hidden = true;
-    if (id === null) return;
-    $("photo").src = `/review/photos/${id}/view`;
-    const [details, hasPhoto] = await Promise.all([call("GET", `photos/${id}`), $("photo").decode().then(() => true, () => false)]);
-    if (request !== this.#wanted) return;
-    $("field").hidden = !hasPhoto;
-    $("no-photo").hidden = hasPhoto;
-    $("field").style.setProperty("--aspect", details.aspect ?? 1);
-    $("heat").src = details.heat_map ?? "data:,";
-    for (const path of $("field").querySelectorAll("path")) path.setAttribute("d", details.outlines[path.classList[0]] ?? "");
-    this.#describe(details);
-    this.showing = { id, ...details };
-    this.zoom(0);
-    this.#applyToggles();
-    $("panel").ariaBusy = false;
+  // In the order of the screen.
+  get photos() {
+    return EYES.flatMap((eye) => this.visit?.photos.filter((photo) => sideOf(photo) === eye) ?? []);
+  }
+
+  get photo() {
+    return this.photos.find((photo) => photo.id === place.photo) ?? null;
+  }
+
+  get pane() {
+    return this.photo && this.#panes.find((pane) => pane.photo?.id === place.photo);
+  }
+
+  show(id) {
+    [this.#id, this.visit] = [id, null];
+    for (const pane of this.#panes) pane.show([]);
+    $("viewer").ariaBusy = $("panel").ariaBusy = true;
+    if (id === null) $("viewer").hidden = $("panel").hidden = true;
+    this.#onChange();
+    return this.refresh();
+  }
+
+  refresh = trying("show the visit", async () => {
+    const isLatest = this.#takeTurn();
+    if (this.#id === null) return;
+    const visit = await call("GET", withQuery(`visits/${this.#id}`, reader())).catch((error) => {
+      if (error.status !== 404) throw error;
+    });
+    if (!isLatest()) return;
+    if (!visit) return this.show(this.#id === place.visit ? null : place.visit);
+    this.visit = visit;
+    $("viewer").hidden = $("panel").hidden = $("viewer").ariaBusy = $("panel").ariaBusy = false;
+    this.#describe();
+    this.choose((this.photo ?? this.nextToReview() ?? this.photos[0]).id);
+    fetchAhead(visit.viewable);
+  });
+
+  choose(photo) {
+    if (!this.visit) return;
+    place.photo = photo;
+    for (const pane of this.#panes) {
+      const photos = this.photos.filter((one) => sideOf(one) === pane.eye);
+      pane.show(photos, photo);
+      pane.root.hidden = !photos.length && (pane.eye === null || this.visit.patient === null);
+      pane.root.ariaCurrent = pane.photo?.id === photo;
+    }
+    this.#onChange();
+  }
+
+  step(by) {
+    const next = this.photos[this.photos.indexOf(this.photo) + by];
+    if (next) this.choose(next.id);
+  }
+
+  nextToReview() {
+    const own = this.photos.filter((photo) => photo.is_viewable && !photo.is_stray);
+    const isArbitrating = place.list === "disputed" && this.visit.action;
+    return own.find((photo) => (isArbitrating ? photo.disputed : !photo.mine));
+  }
+
+  showEarlier() {
+    const visits = this.visit?.visits ?? [];
+    if (visits.length > 1) this.show((visits[visits.findIndex(({ id }) => id === this.#id) + 1] ?? visits[0]).id);
   }
 
   toggle(key) {
-    const button = document.querySelector(`[data-key="${key}"]`);
-    button.ariaPressed = button.ariaPressed !== "true";
+    keyButton(key).ariaPressed = !isPressed(key);
     this.#applyToggles();
   }
 
-  // The point (x, y) from the centre stays where it is.
-  zoom(factor, x = 0, y = 0) {
-    const view = this.#view;
-    const change = clamp(view.zoom * factor, 1, LARGEST_ZOOM) / view.zoom;
-    view.zoom *= change;
-    this.pan((view.x - x) * (change - 1), (view.y - y) * (change - 1));
-  }
-
-  pan(right, down) {
-    const view = this.#view;
-    const [across, up] = [$("field").offsetWidth, $("field").offsetHeight].map((side) => (side * (view.zoom - 1)) / 2);
-    view.x = clamp(view.x + right, -across, across);
-    view.y = clamp(view.y + down, -up, up);
-    $("field").style.transform = `translate(${view.x}px, ${view.y}px) scale(${view.zoom})`;
-    $("stage").classList.toggle("zoomed", view.zoom > 1.01);
-  }
-
   #applyToggles() {
-    const isOn = (key) => document.querySelector(`[data-key="${key}"]`).ariaPressed === "true";
-    $("heat").hidden = !(isOn("h") && this.showing?.heat_map);
-    $("field").querySelector("svg").toggleAttribute("hidden", !isOn("o"));
-    $("photo").classList.toggle("red-free", isOn("r"));
+    for (const [key, name] of Object.entries(TOGGLES)) $("panes").classList.toggle(name, isPressed(key));
   }
 
-  #describe({ result, reviews }) {
-    const isGraded = result.status === "graded";
-    $("file").textContent = result.file;
-    $("who").textContent = [result.patient && `Patient ${result.patient}`, result.eye && `${result.eye} eye`].filter(Boolean).join(", ");
-    $("model-grade").textContent = isGraded ? gradeName(result.grade) : `Not graded: ${result.status}`;
-    $("model-action").replaceChildren(actionBadge(result));
-    const bars = (isGraded ? [0, 1, 2, 3, 4] : []).map((grade) => {
-      const bar = element("span", "", ` ${percent(result[`p${grade}`])}`);
-      bar.prepend(element("b", "", grade));
-      bar.style.setProperty("--chance", percent(result[`p${grade}`]));
-      return bar;
+  #describe() {
+    const { visit } = this;
+    const facts = [visit.birth_date && `born ${visit.birth_date}`, visit.visit && `visit ${visit.visit}`, visit.source];
+    const waiting = visit.waiting && `${counted(visit.waiting, "more photo")} being graded`;
+    $("patient").textContent = patientName(visit);
+    $("decision").replaceChildren(actionBadge(visit));
+    $("about").textContent = capital([...facts, reviewState(visit), waiting].filter(Boolean).join(" · "));
+    $("reasons").textContent = capital(visit.reason ?? "");
+    keyButton("l").disabled = !visit.action || visit.patient === null;
+    $("add-retake").disabled = visit.patient === null;
+    const tabs = visit.visits.map((other) => {
+      const tab = button(`${other.visit} `, () => this.show(other.id));
+      tab.append(actionBadge(other));
+      return Object.assign(tab, { ariaCurrent: other.id === visit.id });
     });
-    $("chances").replaceChildren(...bars);
-    const chances = Object.entries({ "Grade 2 or worse": result.p_refer, "Grade 3 or 4": result.p_urgent, "Oedema score": result.p_oedema });
-    $("figures").textContent = chances.flatMap(([name, chance]) => (chance == null ? [] : `${name}: ${percent(chance)}.`)).join(" ");
-    $("reason").textContent = result.reason ?? "";
-    $("model").textContent = `Model ${result.model}`;
-    const lines = reviews.map(({ grade, action, urgent, reviewer, time }, index) => {
-      const line = element("li", "", ` by ${reviewer}, ${new Date(time).toLocaleString()}`);
-      line.prepend(element("b", "", `${index ? "Earlier: " : ""}${gradeName(grade)} `), actionBadge({ action, urgent }));
-      return line;
-    });
-    $("reviews").replaceChildren(...lines);
+    $("visits").hidden = tabs.length < 2;
+    $("visits").replaceChildren(element("span", "soft", "Visits ", element("kbd", "", "E")), ...tabs);
+    $("viewer").classList.toggle("other-visit", visit.id !== place.visit);
   }
 }

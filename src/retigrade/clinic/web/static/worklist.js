@@ -1,137 +1,159 @@
-// The list of photos: its order, filters and selection.
+// The list of visits: which list, the search, and the selection.
 
-import { $, actionBadge, call, element, gradeName } from "./page.js";
+import { $, element, releaseKeys, trying, turns } from "./page.js";
+import { place, reader } from "./place.js";
+import { call, withQuery } from "./server.js";
+import { actionBadge, patientName, reviewState } from "./words.js";
 
-const FILTERS = {
-  all: () => true,
-  refer: (photo) => photo.action === "refer",
-  retake: (photo) => photo.action === "retake",
-  unreviewed: (photo) => !photo.reviewed,
-};
-const URGENCY = { refer: 0, retake: 1, routine: 2 };
 const ROWS_AT_A_TIME = 100;
-
-const byUrgency = (a, b) => b.urgent - a.urgent || URGENCY[a.action] - URGENCY[b.action] || b.grade - a.grade || b.p_refer - a.p_refer || a.id - b.id;
+const EMPTY = {
+  unreviewed: "Every visit is reviewed",
+  once: "No visit waits for a second opinion",
+  disputed: "No graders disagree",
+  unplaced: "Every photo has its patient and eye",
+  refer: "No referrals",
+  retake: "No retakes",
+  all: "No visits",
+  aside: "No photo is set aside",
+};
 
 export class Worklist {
-  #photos = new Map();
-  #shown = [];
-  #filter = "all";
+  #rows = [];
+  // Visits that were open here keep their place, so that the list does not move under the reviewer.
+  #pinned = new Set();
+  #limit = ROWS_AT_A_TIME;
+  #hasMore = false;
+  #takeTurn = turns();
   #onSelect;
-  #redrawTimer = null;
-  selected = null;
 
   constructor(onSelect) {
     this.#onSelect = onSelect;
-    $("batch").onchange = () => this.#restart();
-    for (const button of $("filters").children) {
-      button.onclick = () => {
-        this.#filter = button.dataset.filter;
-        for (const other of $("filters").children) other.ariaPressed = other === button;
-        this.#restart();
-        $("list").focus();
-      };
+    for (const button of $("lists").children) {
+      button.onclick = () => this.restart({ list: button.dataset.list, search: "" });
     }
+    $("all-batches").onclick = () => this.restart({ batch: null });
+    $("search").oninput = () => this.restart({ search: $("search").value });
     $("list").onscroll = ({ target: list }) => {
-      if (list.scrollHeight - list.scrollTop < 3 * list.clientHeight) this.#drawUpTo(list.children.length + ROWS_AT_A_TIME);
+      if (!this.#hasMore || list.scrollHeight - list.scrollTop > 3 * list.clientHeight) return;
+      this.#hasMore = false;
+      this.#limit += ROWS_AT_A_TIME;
+      this.refresh();
     };
   }
 
-  get batch() {
-    return Number($("batch").value) || null;
-  }
-
-  async load(batch = null) {
-    const { batches, photos } = await call("GET", "worklist");
-    this.#photos = new Map(photos.map((photo) => [photo.id, photo]));
-    const options = batches.map(({ id, name, created }) => new Option(`${name} (${new Date(created).toLocaleString()})`, id));
-    $("batch").replaceChildren(new Option("All batches", ""), ...options);
-    $("batch").value = batch ?? "";
-    this.#restart();
+  // Show another list from its top.
+  restart(change) {
+    Object.assign(place, change);
+    [this.#rows, this.#limit, $("list").scrollTop] = [[], ROWS_AT_A_TIME, 0];
+    this.#pinned.clear();
+    this.select(null);
+    return this.refresh();
   }
 
   // An arrival never changes the selection: a key meant for one photo must not grade another.
-  add(photo) {
-    this.#photos.set(photo.id, photo);
-    this.#redrawTimer ??= setTimeout(() => {
-      this.#redrawTimer = null;
-      this.#redraw();
-    }, 200);
+  refresh = trying("load the worklist", async () => {
+    const isLatest = this.#takeTurn();
+    const { list, batch, search } = place;
+    const [limit, also] = [this.#limit, [...new Set([...this.#pinned, place.visit])].filter(Boolean)];
+    const found = await call("GET", withQuery("worklist", { list, batch, search, limit, also, ...reader() }));
+    if (!isLatest()) return;
+    if (batch && found.batch === null) return this.restart({ batch: null });
+    this.#hasMore = found.rows.length === limit;
+    this.#rows = this.#withPinned(found.rows, found.also);
+    this.#draw(found);
+    if (!this.#selected) this.select(this.#rows[0]?.id ?? null);
+  });
+
+  select(id) {
+    if (id === null && place.visit === null) return;
+    if (id) this.#pinned = new Set([...this.#pinned, id].slice(-ROWS_AT_A_TIME));
+    place.visit = id;
+    this.#mark();
+    $(`visit-${id}`)?.scrollIntoView({ block: "nearest", container: "nearest" });
+    this.#onSelect(id);
   }
 
-  // A reviewed photo keeps its place, so that the list does not move under the reviewer.
-  update(photo) {
-    Object.assign(this.#photos.get(photo.id) ?? {}, photo);
-    $(`photo-${photo.id}`)?.replaceWith(this.#row(photo));
-    this.#count();
+  // Select a visit that the list may not hold.
+  open(id) {
+    this.select(id);
+    return this.refresh();
   }
 
-  // Returns false at either end of the list.
   move(step) {
-    const next = this.#shown[this.#shown.findIndex((photo) => photo.id === this.selected) + step];
-    if (next) this.#select(next.id);
-    return Boolean(next);
+    const next = this.#rows[this.#rows.indexOf(this.#selected) + step];
+    if (next) this.select(next.id);
   }
 
-  showMostUrgentIfIdle() {
-    this.#redraw();
-    if (this.selected === null) this.#select(this.#shown[0]?.id ?? null);
+  // The next visit that passes the test: below the selection, else from the top.
+  next(isWanted) {
+    const at = this.#rows.indexOf(this.#selected);
+    return [...this.#rows.slice(at + 1), ...this.#rows.slice(0, Math.max(at, 0))].find(isWanted);
   }
 
-  #restart() {
-    this.selected = null;
-    $("list").replaceChildren();
-    this.showMostUrgentIfIdle();
+  get #selected() {
+    return this.#rows.find((row) => row.id === place.visit);
   }
 
-  #inBatch() {
-    const batch = this.batch;
-    return [...this.#photos.values()].filter((photo) => !batch || photo.batch === batch);
+  #withPinned(listed, pinned) {
+    const formerPlace = (row) => this.#rows.findIndex(({ id }) => id === row.id);
+    const placeOf = (row) => (formerPlace(row) < 0 ? listed.findIndex(({ id }) => id === row.id) : formerPlace(row));
+    const rows = listed.filter((row) => !pinned.some(({ id }) => id === row.id));
+    for (const row of pinned.sort((a, b) => placeOf(a) - placeOf(b))) rows.splice(Math.max(placeOf(row), 0), 0, row);
+    return rows;
   }
 
-  #redraw() {
-    const kept = (photo) => FILTERS[this.#filter](photo) || photo.id === this.selected;
-    this.#shown = this.#inBatch().filter(kept).sort(byUrgency);
-    const { scrollTop, childElementCount } = $("list");
-    $("list").replaceChildren();
-    this.#drawUpTo(Math.max(childElementCount, ROWS_AT_A_TIME));
-    $("list").scrollTop = scrollTop;
-    this.#count();
-  }
-
-  #count() {
-    const photos = this.#inBatch();
-    for (const button of $("filters").children) {
-      button.querySelector("b").textContent = photos.filter(FILTERS[button.dataset.filter]).length.toLocaleString();
+  #draw({ sizes, latest, batch }) {
+    const isSearching = Boolean(place.search.trim());
+    for (const button of $("lists").children) {
+      const size = sizes[button.dataset.list];
+      button.querySelector("b").textContent = size?.toLocaleString() ?? "";
+      button.classList.toggle("filled", size > 0);
+      button.ariaPressed = !isSearching && button.dataset.list === place.list;
     }
-    $("export").disabled = !photos.some((photo) => photo.reviewed);
-    $("delete").disabled = !this.batch;
+    if ($("search").value !== place.search) $("search").value = place.search;
+    $("in-batch").hidden = batch === null || isSearching;
+    $("batch-name").textContent = batch;
+    $("order").textContent = isSearching ? "Found" : place.masked ? "Newest first" : "Most urgent first";
+    $("just-in").hidden = !latest.length;
+    $("latest").replaceChildren(...latest.map((row) => this.#brief(row)));
+    $("list").replaceChildren(...this.#rows.map((row) => this.#row(row)));
+    this.#mark();
+    const [title, hint] = latest.length
+      ? [isSearching ? "No patient matches" : EMPTY[place.list], "Choose another list, or search for a patient."]
+      : ["Drop photos or a folder here", "JPEG, PNG, TIFF, BMP, WebP or DICOM. The most urgent visits come first."];
+    $("empty").hidden = this.#rows.length > 0;
+    $("empty").replaceChildren(element("h2", "", title), element("p", "soft", hint));
   }
 
-  #drawUpTo(count) {
-    $("list").append(...this.#shown.slice($("list").childElementCount, count).map((photo) => this.#row(photo)));
+  #mark() {
+    for (const row of $("list").children) row.ariaSelected = row.id === `visit-${place.visit}`;
+    $("list").setAttribute("aria-activedescendant", `visit-${place.visit}`);
   }
 
-  #row(photo) {
-    const row = Object.assign(element("li", "", ""), { id: `photo-${photo.id}`, role: "option", ariaSelected: photo.id === this.selected });
-    row.append(
-      element("b", "", gradeName(photo.grade)),
-      actionBadge(photo),
-      element("span", "soft", photo.file),
-      element("span", "soft", photo.reviewed ? "Reviewed" : ""),
-    );
-    row.onclick = () => this.#select(photo.id);
+  #brief(visit) {
+    const name = element("bdi", "name", patientName(visit));
+    const row = element("li", visit.action ?? "", name, actionBadge(visit));
+    row.title = visit.patient === null ? visit.files : patientName(visit);
+    // Not on a click: a live update between press and release would swallow it.
+    row.onmousedown = () => {
+      this.open(visit.id);
+      releaseKeys();
+    };
     return row;
   }
 
-  #select(id) {
-    $(`photo-${this.selected}`)?.setAttribute("aria-selected", false);
-    this.selected = id;
-    this.#drawUpTo(this.#shown.findIndex((photo) => photo.id === id) + 1);
-    const row = $(`photo-${id}`);
-    row?.setAttribute("aria-selected", true);
-    row?.scrollIntoView({ block: "nearest", container: "nearest" });
-    $("list").setAttribute("aria-activedescendant", row?.id ?? "");
-    this.#onSelect(id);
+  #row(visit) {
+    const row = Object.assign(this.#brief(visit), { id: `visit-${visit.id}`, role: "option" });
+    const eye = (letter, found) => `${letter} ${found.grade ?? (found.status === "missing" ? "–" : "U")}`;
+    const hasEyes = visit.action && visit.patient !== null;
+    const where = visit.patient === null ? "No patient" : [visit.visit, visit.source].filter(Boolean).join(" · ");
+    row.append(
+      element("span", "soft", where),
+      element("span", "grades", hasEyes ? `${eye("R", visit.right)} · ${eye("L", visit.left)}` : ""),
+    );
+    const note = visit.answered && visit.review !== "disputed" ? "✓ Reviewed by you" : reviewState(visit);
+    if (visit.in_conflict) row.append(element("span", "note warning", "A photo is under two patients"));
+    else if (note && visit.review !== "unreviewed") row.append(element("span", `note ${visit.review}`, note));
+    return row;
   }
 }

@@ -1,0 +1,50 @@
+// The dialog of batches: show one, export its reviewed photos, or delete it.
+
+import { $, button, complain, element, openDialog, say, tableRow, trying } from "./page.js";
+import { place } from "./place.js";
+import { LONG_PATIENCE, call, saveLink, withQuery } from "./server.js";
+import { counted, when } from "./words.js";
+
+export function offerBatches(worklist) {
+  const draw = trying("list the batches", async () => {
+    const rows = (await call("GET", "batches")).map((batch) => {
+      const choices = [
+        button("Show", () => show(batch)),
+        Object.assign(button("Export for training", () => exportPhotos(batch.id)), { disabled: place.masked }),
+        button("Delete", () => remove(batch)),
+      ];
+      return tableRow(batch.name, when(batch.created), batch.photos.toLocaleString(), element("div", "row", ...choices));
+    });
+    $("batch-rows").replaceChildren(...rows);
+  });
+
+  function show(batch) {
+    $("batches").close();
+    worklist.restart({ batch: batch.id, list: "all", search: "" });
+  }
+
+  const remove = trying("delete the batch", async ({ id, name }) => {
+    const { photos, reviews } = await call("GET", `batches/${id}`);
+    const contents = `${counted(photos, "photo")} and ${counted(reviews, "review")}`;
+    if (!confirm(`Delete "${name}", with its ${contents}? This cannot be undone.`)) return;
+    await call("DELETE", `batches/${id}`, undefined, LONG_PATIENCE);
+    say(`Deleted ${name}: ${contents}`);
+    await draw();
+  });
+
+  $("export-all").onclick = () => exportPhotos(null);
+  $("open-batches").onclick = () => {
+    openDialog("batches");
+    draw();
+  };
+}
+
+// The zip can be too large for memory, so the browser fetches it. What could go wrong is asked first.
+const exportPhotos = trying("export", async (batch) => {
+  const { photos, missing } = await call("GET", withQuery("export/contents", { batch }), undefined, LONG_PATIENCE);
+  if (!photos && !missing.length) throw new Error("no photo is reviewed yet");
+  $("batches").close();
+  if (missing.length) complain(`The export leaves out what is missing from the store: ${missing.join(", ")}`);
+  if (photos) saveLink(withQuery("/review/export", { batch }), "retigrade-reviews.zip");
+  say(`Exporting ${counted(photos, "reviewed photo")}`);
+});

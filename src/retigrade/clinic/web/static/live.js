@@ -1,0 +1,42 @@
+// Keeps the window up to date with the store, the grading queue and the outbox.
+
+import { $, pause, tableRow } from "./page.js";
+import { call } from "./server.js";
+import { capital, counted, when } from "./words.js";
+
+// Asking, unlike a held connection, leaves the browser's six connections free however many windows are open.
+const INTERVAL = 1000;
+
+export async function follow(onChange) {
+  for (let seen = null; ; await pause(INTERVAL)) {
+    try {
+      const { revision, waiting, outbox } = await call("GET", "pulse");
+      $("outage").hidden = true;
+      $("waiting").textContent = waiting ? `${counted(waiting, "photo")} to grade` : "";
+      if (outbox) showOutbox(outbox);
+      if (revision !== seen) await onChange();
+      seen = revision;
+    } catch (error) {
+      $("outage").hidden = false;
+      $("outage").textContent = `${capital(error.message)}. What you see may be out of date. Trying again…`;
+      seen = null;
+    }
+  }
+}
+
+function showOutbox({ archive, waiting, oldest, error, held, reports }) {
+  const summary = waiting ? `${counted(waiting, "report")} to send` : "No report waits";
+  const textContent = held ? `${summary}, ${held} held` : summary;
+  Object.assign($("open-outbox"), { hidden: false, textContent, className: error ? "warning" : "" });
+  const state = [
+    `${summary}. The archive is ${archive}.`,
+    oldest && `The oldest is from ${when(oldest)}.`,
+    held && `Held back, because only a file's name gives the patient: ${counted(held, "visit")}. Correct confirms one.`,
+    error && capital(error),
+  ];
+  $("outbox-state").textContent = state.filter(Boolean).join(" ");
+  const rows = reports.map((report) =>
+    tableRow(report.patient, report.visit, report.verified ? "Yes" : "No", report.attempts, report.error),
+  );
+  $("outbox-rows").replaceChildren(...rows);
+}
