@@ -45,6 +45,14 @@ def test_confirming_the_model_keeps_its_reasons(store):
     assert "laser scars" in rows(store)[0]["reason"]
 
 
+def test_a_reviewer_vouches_for_the_macula_only_by_judging_oedema(store):
+    photo = add(store, "1_left.jpg", shows_macula=False)
+    add(store, "1_right.jpg")
+    for oedema, action in ((None, "retake"), (False, "routine")):
+        review(store, photo, 0, oedema=oedema)
+        assert actions(store) == [("1", action)]
+
+
 def test_nothing_unseen_is_cleared(store):
     unreadable, lost = add(store, "1_left.jpg", None, status="unreadable"), add(store, "1_right.jpg")
     with pytest.raises(RefusedError, match="ungradable photo cannot clear"):

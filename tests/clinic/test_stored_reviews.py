@@ -59,15 +59,16 @@ def test_an_earlier_store_opens_with_every_photo_and_review(commit, tmp_path):
     old = tables_of(folder)
     visits = check_whole(folder, *old)
     assert check_whole(folder, *old) == visits
+    healthy = "retake" if commit == "75bf738" else "routine"  # that model saw that one photo misses the macula
     assert {key: (row["action"], row["decided_by"]) for key, row in visits.items()} == {
-        ("Batch 1/north", "10"): ("routine", "Grader 1"),
+        ("Batch 1/north", "10"): (healthy, "Grader 1"),
         ("Batch 1/north", "11"): ("refer", "Grader 1"),
         ("Batch 1/north", "12"): ("retake", "model"),
         (None, "D55"): ("retake", "Grader 2"),
         ("Batch 3/south", "10"): ("refer" if commit == "75bf738" else "retake", "Grader 1"),
         ("Batch 3/south", "13"): ("refer", "Grader 1; Grader 2"),
         (None, None): ("retake", "Grader 1"),
-        ("Batch 4/north", "10"): ("routine", "model"),
+        ("Batch 4/north", "10"): (healthy, "model"),
     }
     assert (visits[None, "D55"]["visit"], visits["Batch 3/south", "13"]["review"]) == ("2026-11-03", "disputed")
     with Store(folder) as store:

@@ -70,8 +70,9 @@ class StoredPhoto:
         """What it counts for in its visit. A photo under two patients refers both or clears neither."""
         if not self.in_conflict or self.reviewed.action == "refer":
             return self.reviewed
-        known = {"file": self.file, "model": self.model.model, "acquisition": self.acquisition}
-        return Result(status="ungradable", fault=_CONFLICT, **known)  # type: ignore[arg-type]
+        return Result(
+            file=self.file, model=self.model.model, acquisition=self.acquisition, status="ungradable", fault=_CONFLICT
+        )
 
 
 def photo_path(folder: Path, batch: int, sha256: str) -> Path:
@@ -109,13 +110,11 @@ def _review(row: sqlite3.Row) -> Review:
 
 
 def _photo(folder: Path, row: sqlite3.Row, reviews: list[Review]) -> StoredPhoto:
-    found = {name: tuple(cell) if type(cell) is list else cell for name, cell in json.loads(row["findings"]).items()}
+    found = json.loads(row["findings"])
+    found |= {name: tuple(cell) for name, cell in found.items() if isinstance(cell, list)}
     model = Result(file=row["file"], model=row["model"], acquisition=acquisition_from(row["acquisition"]), **found)
-    return StoredPhoto(
-        **{name: row[name] for name in ("id", "batch", "file", "sha256", "dossier", "visit")},
-        **{name: bool(row[name]) for name in ("corrected", "set_aside", "in_conflict")},
-        **{name: datetime.fromisoformat(row[name]) for name in ("received", "graded")},
-        path=photo_path(folder, row["batch"], row["sha256"]),
-        model=model,
-        reviews=tuple(reviews),
-    )
+    cells = {name: row[name] for name in ("id", "batch", "file", "sha256", "dossier", "visit")}
+    cells |= {name: bool(row[name]) for name in ("corrected", "set_aside", "in_conflict")}
+    cells |= {name: datetime.fromisoformat(row[name]) for name in ("received", "graded")}
+    path = photo_path(folder, row["batch"], row["sha256"])
+    return StoredPhoto(**cells, path=path, model=model, reviews=tuple(reviews))

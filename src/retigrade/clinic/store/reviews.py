@@ -7,7 +7,7 @@ from datetime import datetime
 
 from retigrade.errors import RetigradeError
 from retigrade.grades import Action
-from retigrade.grading.findings import Findings
+from retigrade.grading.findings import Findings, Status
 from retigrade.screening.decision import Decision, decide
 from retigrade.screening.result import Result
 
@@ -44,7 +44,7 @@ class Answer:
     @property
     def decision(self) -> Decision:
         """On this answer alone."""
-        status = "ungradable" if self.grade is None else "graded"
+        status: Status = "ungradable" if self.grade is None else "graded"
         found = Findings(
             status=status, grade=self.grade, oedema=self.oedema, urgent=self.urgent, chosen_action=self.action
         )
@@ -87,7 +87,9 @@ def as_reviewed(model: Result, review: Review) -> Result:
     chosen = replace(model, chosen_action=review.action, replaceable=review.action == "retake")
     confirms = (review.grade, bool(review.oedema)) == (model.grade, bool(model.oedema))
     if confirms and review.decision.rank == model.decision.rank:
-        return replace(chosen, oedema=review.oedema)
+        # One who said nothing of oedema has not vouched that the macula is in view.
+        is_silent = review.oedema is None and review.action == "routine"
+        return model if is_silent else replace(chosen, oedema=review.oedema)
     return replace(
         chosen,
         status="ungradable" if review.grade is None else "graded",
@@ -95,7 +97,11 @@ def as_reviewed(model: Result, review: Review) -> Result:
         oedema=review.oedema,
         urgent=review.urgent,
         plain_disease=False,
-        **dict.fromkeys(("fault", "probabilities", "p_urgent", "p_oedema", "laser_scars")),
+        fault=None,
+        probabilities=None,
+        p_urgent=None,
+        p_oedema=None,
+        laser_scars=None,
     )
 
 

@@ -109,7 +109,7 @@ export class Viewer {
     $("patient").textContent = patientName(visit);
     $("decision").replaceChildren(actionBadge(visit));
     $("about").textContent = capital([...facts, reviewState(visit), waiting].filter(Boolean).join(" · "));
-    $("reasons").textContent = capital(visit.reason ?? "");
+    $("reasons").textContent = visit.patient === null ? "" : capital(visit.reason ?? "");
     keyButton("l").disabled = !visit.action || visit.patient === null;
     $("add-retake").disabled = visit.patient === null;
     const tabs = visit.visits.map((other) => {
