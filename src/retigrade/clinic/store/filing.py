@@ -12,9 +12,7 @@ from retigrade.clinic.store.photos import acquisition_from
 from retigrade.clinic.store.summary import summary_of
 from retigrade.clinic.store.visits import StoredVisit, visits_of
 from retigrade.datasets.acquisition import Acquisition
-from retigrade.datasets.patients import _answers_to as answers_to
-from retigrade.datasets.patients import _points_to as points_to
-from retigrade.datasets.patients import identify_patients
+from retigrade.datasets.patients import answers_to, identify_patients, points_to
 
 
 def file_photo(database: Database, photo: int, known: Acquisition, set_aside: bool = False) -> None:
