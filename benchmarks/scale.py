@@ -22,8 +22,9 @@ def write_photos(originals: list[Path], folder: Path, count: int) -> Path:
         # Quarter turns come first: other angles skew the field, and the gate refuses many of those.
         angle, side = 90 * (variant // 2) + 12 * (variant // 8), len(photo)
         turned = cv2.warpAffine(photo, cv2.getRotationMatrix2D((side / 2, side / 2), angle, 1), (side, side))
-        cv2.imwrite(str(folder / f"{number}.jpg"), turned)
-        return f"{number},{original % 5}\n"
+        name = f"{number // 2}_{('left', 'right')[number % 2]}"
+        cv2.imwrite(str(folder / f"{name}.jpg"), turned)
+        return f"{name},{original % 5}\n"
 
     (folder / "labels.csv").write_text("image,grade\n" + "".join(ordered_map(write, range(count))))
     return folder / "labels.csv"
@@ -40,15 +41,20 @@ def measure(name: str, *arguments: object) -> dict[str, float]:
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--counts", type=int, nargs="+", default=[2000, 20_000])
-    arguments.add_argument("--commands", nargs="+", default=["grade", "check", "evaluate"])
+    arguments.add_argument("--commands", nargs="+", default=["grade", "by-patient", "check", "evaluate"])
     chosen = arguments.parse_args()
     figures = {}
     for count in chosen.counts:
         with tempfile.TemporaryDirectory() as scratch:
             table = write_photos(sorted(chosen.data.glob("aptos2019/train_images/*")), Path(scratch, "photos"), count)
-            given = {"grade": [table.parent], "check": [table], "evaluate": [table, "--out", Path(scratch, "out")]}
+            given = {
+                "grade": ["grade", table.parent],
+                "by-patient": ["grade", table.parent, "--by", "patient"],
+                "check": ["check", table],
+                "evaluate": ["evaluate", table, "--out", Path(scratch, "out")],
+            }
             for command in chosen.commands:
-                figures |= measure(f"{command}, {count} photos", command, *given[command])
+                figures |= measure(f"{command}, {count} photos", *given[command])
     report(figures)
 
 

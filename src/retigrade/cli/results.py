@@ -76,6 +76,8 @@ def grade_and_show(
         if to.letters:
             write_letters(group_visits(photos), to.letters)
     _sum_up(photos, rows, by, time.monotonic() - started)
+    if by != "photo" and (unplaced := [photo.file for photo in photos if photo.patient is None]):
+        log.warning("No patient for %s: use --ids or --name-pattern", first_few(unplaced))
     if job.absent:
         log.warning("Listed, but not found: %s", first_few(name or f"any of {of.patient}" for name, of in job.absent))
     for name, path in (

@@ -80,7 +80,7 @@ def _visit(key: str | None, photos: list[Result], strays: list[Result]) -> Visit
         strays=tuple(strays),
         left=left,
         right=right,
-        decision=_decide(photos, "patient", strays),
+        decision=_decide(photos, "patient" if key else "photo", strays),
     )
 
 
@@ -112,8 +112,8 @@ def _decide(photos: Sequence[Result], unit: Unit, strays: Sequence[Result]) -> D
 def _conflicts(photos: Sequence[Result], unit: Unit) -> Iterator[str]:
     """Why these photos may not be one person's two eyes."""
     known = [photo.acquisition for photo in photos]
-    if unit == "patient" and known[0].patient is None:
-        yield "whose photo this is, is not known: give its patient and eye with --ids or --name-pattern"
+    if unit != "eye" and known[0].patient is None:
+        yield "no patient is known for this photo"
     for what, trait in {"ids": lambda photo: photo.header_key, **PERSONAL_TRAITS}.items():
         if len(set(map(trait, known)) - {None}) > 1:
             yield f"these photos may be of two people, since their recorded {what} differ: check whose they are"
