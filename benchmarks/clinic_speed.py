@@ -1,0 +1,67 @@
+"""Photos a second from storescu to graded, with reports going out, beside `retigrade grade`; or the kill test."""
+
+import io
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from common import RETIGRADE, camera_jpegs, parser, report, run, seconds
+from PIL import Image
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import clinic_rig as rig
+
+
+def camera_day(data: Path, count: int, folder: Path) -> list[Path]:
+    """12-megapixel photos, two for each patient. There are only 25, so each round of them is turned further."""
+    originals, files = camera_jpegs(data), []
+    for number in range(count):
+        turns, at = divmod(number, len(originals))
+        Image.open(originals[at]).rotate(8 * turns).save(jpeg := io.BytesIO(), "JPEG", quality=90)
+        files.append(rig.saved(rig.camera_photo(jpeg.getvalue(), f"P{number // 2}", "RL"[number % 2]), folder))
+    return files
+
+
+def rates(files: list[Path], scratch: Path) -> dict[str, float]:
+    """Neither rate includes starting up."""
+
+    def grading(*photos: Path) -> float:
+        return seconds(lambda: run(*RETIGRADE, "grade", *photos, "--out", scratch / f"{len(photos)}.csv"))
+
+    alone = (len(files) - 1) / (grading(*files) - grading(files[0]))
+    store = scratch / "store"
+    with rig.storescp(scratch / "archive"), rig.serving(store, rig.SEND_TO, "--send-after=2"):
+        started = time.perf_counter()
+        assert list(rig.storescu(files)) == files
+        received = time.perf_counter() - started
+        rig.eventually(lambda: not rig.api(store, "/review/pulse")["waiting"], 600, pause=0.1)
+        served = len(files) / (time.perf_counter() - started)
+    return {
+        "grade": alone,
+        "acknowledged": len(files) / received,
+        "received and graded": served,
+        "share of grade's rate": served / alone,
+    }
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--kill", action="store_true", help="kill the server, then the archive, amid 500 photos")
+    chosen = arguments.parse_args()
+    if not rig.has_own_network():
+        os.execvp("unshare", rig.with_own_network(sys.executable, *sys.argv))
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary)
+        small = rig.deepdrid_day(chosen.data, 500, scratch / "small" / "photos")
+        if chosen.kill:
+            report(rig.survive_kills(small, scratch))
+            return
+        large = camera_day(chosen.data, 150, scratch / "large" / "photos")
+        days = {"512 pixels": rates(small, scratch / "small"), "12 MP": rates(large, scratch / "large")}
+        report({f"{size}: {name}": rate for size, day in days.items() for name, rate in day.items()})
+
+
+if __name__ == "__main__":
+    main()
