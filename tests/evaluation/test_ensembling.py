@@ -1,15 +1,20 @@
 import json
 import shutil
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from samples import RETINA, drawn_eye, encoded, run, save_data_set
 
 import retigrade
+from retigrade.datasets.load import load_data
 from retigrade.errors import ModelError, RetigradeError
+from retigrade.evaluation.ensembling import ReferralAim, save_ensemble, score_members
 from retigrade.evaluation.weights import search_weights, weight_grid
 from retigrade.grading.probabilities import combine
 from retigrade.models.folder import load_model
+from retigrade.models.record import Record
 from retigrade.photos import jpeg
 
 FOUR = np.array([[0.6, 0.1, 0.3, 0, 0], [0.5, 0.1, 0.4, 0, 0], [0.1, 0, 0.9, 0, 0], [0.2, 0.1, 0.7, 0, 0]])
@@ -76,16 +81,32 @@ def test_an_ensemble_keeps_the_gate_and_the_heat_map(joined):
     assert grader.grade(RETINA, explain=True).heat_map.shape == (15, 15)
 
 
-def test_an_ensemble_can_vote_be_recalibrated_and_be_replaced(joined, tiny_eit, drawn_table, tmp_path):
-    done = retigrade.ensemble([joined, tiny_eit], tmp_path / "six", tune_on=drawn_table, combination="vote")
-    assert list(done.weights.values()) == pytest.approx([1 / 6] * 6)
+def test_an_ensemble_can_vote_be_recalibrated_and_be_replaced(joined, drawn_table, tmp_path):
+    stored = Path(__file__).parents[1] / "stored/model-2"
+    done = retigrade.ensemble([joined, stored], tmp_path / "four", tune_on=drawn_table, combination="vote")
+    assert list(done.weights.values()) == pytest.approx([1 / 4] * 4)
     ungated = shutil.copytree(joined, tmp_path / "ungated")  # drawn eyes do not pass the built-in gate
     manifest = json.loads((ungated / "manifest.json").read_text())
     manifest["gate"]["threshold"] = manifest["calibration"]["thresholds"]["landmarks"] = 0
     (ungated / "manifest.json").write_text(json.dumps(manifest))
-    retigrade.calibrate(save_data_set(tmp_path / "new", 80, 500), tmp_path / "six", model=ungated, overwrite=True)
-    assert load_model(tmp_path / "six").files == load_model(joined).files
-    assert not (tmp_path / "six/members/vit").exists()
+    retigrade.calibrate(save_data_set(tmp_path / "new", 60, 500), tmp_path / "four", model=ungated, overwrite=True)
+    assert load_model(tmp_path / "four").files == load_model(joined).files
+    assert not (tmp_path / "four/members/vit").exists()
+
+
+def test_a_recipes_ensemble_takes_its_threshold_from_the_named_source(tmp_path):
+    members = load_model(Path(__file__).parents[1] / "stored/model-2").members
+    photos = load_data(save_data_set(tmp_path, 80, first_seed=500)).photos
+    # One site's grade 2 is labelled 1, so its threshold for that specificity is far higher than the other's.
+    photos = [
+        replace(p, grade=1 if (p.cells["site"], p.grade) == ("B", 2) else p.grade).with_source(p.cells["site"])
+        for p in photos
+    ]
+    scored, aim = score_members(members, photos), ReferralAim(highest_threshold=1, specificity=0.75, source="B")
+    save_ensemble(tmp_path / "m", members, scored, Record(), "mean", "score", aim)
+    grader = retigrade.Grader.load(tmp_path / "m", gate=False)
+    others = [grader.grade(photo.path).p_refer for photo in photos if photo.source == "B" and photo.grade < 2]
+    assert np.mean(np.array(others) < grader.model.manifest.calibration.referral_threshold) == 0.75
 
 
 def test_one_network_is_no_ensemble(tiny_model, drawn_table, tmp_path):

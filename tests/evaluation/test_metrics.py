@@ -95,3 +95,9 @@ def test_calibration_recovers_a_temperature_and_meets_its_sensitivity():
     assert fitted.temperature == pytest.approx(3, rel=0.05)
     p_refer = softmax(logits[truth >= 2] * 3, fitted.temperature)[:, 2:].sum(1)
     assert 0.95 <= (p_refer >= fitted.referral_threshold).mean() < 0.952
+
+
+def test_a_grade_that_is_given_but_never_true_has_a_precision_of_0():
+    figures = confusion_figures(np.diag([5.0, 0, 5, 0, 0]) + np.eye(5, k=4))
+    assert (figures["per_grade.4.precision"], figures["per_grade.4.f1"]) == (0, 0)
+    assert np.isnan(figures["per_grade.3.precision"])

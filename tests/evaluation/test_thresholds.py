@@ -2,12 +2,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.special import expit
+from scipy.stats import binomtest
 from sklearn.metrics import average_precision_score
 
+from retigrade.datasets.acquisition import Acquisition
 from retigrade.datasets.records import LabelledPhoto
-from retigrade.evaluation.calibration import fit_calibration, threshold_for_specificity
+from retigrade.evaluation.calibration import fit_calibration, loosened_on_evidence, threshold_for_specificity
 from retigrade.evaluation.metrics import average_precision, ranks_of
-from retigrade.evaluation.thresholds import refit_thresholds, starting_thresholds
+from retigrade.evaluation.thresholds import carried_thresholds, refit_thresholds, starting_thresholds
 from retigrade.grading.probabilities import softmax
 
 
@@ -15,6 +18,31 @@ def test_the_threshold_is_the_lowest_that_keeps_the_specificity():
     negatives = np.arange(200) / 1000
     threshold = threshold_for_specificity(negatives, 0.825)
     assert (negatives < threshold).mean() == 0.825 > (negatives < threshold - 2e-4).mean()
+
+
+@pytest.mark.parametrize("count", [20, 58, 59, 400])
+def test_a_threshold_rises_only_as_far_as_the_exact_lower_bound_allows(count):
+    positives = 0.3 + np.arange(count) / 1024
+
+    def is_vouched_for(found):
+        return binomtest(found, count, alternative="greater").proportion_ci().low >= 0.95
+
+    threshold = loosened_on_evidence(0.5, 0.2, positives, 0.95)
+    found = int((positives >= threshold).sum())
+    assert (threshold > 0.2) == is_vouched_for(found) == (count >= 59)
+    assert not is_vouched_for(found - 1)
+    assert loosened_on_evidence(0.1, 0.2, positives, 0.95) == 0.1
+
+
+def test_an_inherited_threshold_moves_with_the_photos_near_it():
+    logits = np.linspace(-8, 8, 80)
+    drift = np.where(abs(logits) < 4, -0.5, 2)
+    before, after = (
+        [{"oedema": expit(each), "eye": expit(each), "laser_scars": expit(each / 9 - 6)} for each in values]
+        for values in (logits, logits + drift)
+    )
+    carried = carried_thresholds(dict.fromkeys(before[0], 0.5), before, after)
+    assert carried == pytest.approx({"oedema": expit(-0.5), "eye": 0.5, "laser_scars": 0.5}, abs=1e-4)
 
 
 def test_average_precision_is_scikit_learns():
@@ -35,7 +63,7 @@ def test_a_head_is_used_if_it_validates_or_was_used_before():
 
 def test_each_threshold_is_fitted_on_its_own_photos():
     def photos(source, grade, oedema):
-        return [LabelledPhoto(Path(), grade, cells={"source": source}, findings={"oedema": oedema})] * 100
+        return [LabelledPhoto(Path(), grade, acquisition=Acquisition(source=source), findings={"oedema": oedema})] * 100
 
     labelled = photos("outside", 3, True) + photos("home", 3, True) + photos("home", 0, False)
     names = ("urgent", "oedema", "haemorrhages")

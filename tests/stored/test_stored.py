@@ -30,10 +30,11 @@ def check_results(folder, expected):
         for result, row in zip(Grader.load(folder, gate=gate).grade_many(photos, explain=True), rows, strict=True):
             heat = None if result.heat_map is None else float(result.heat_map.max())
             found = result.as_row() | {"heat": heat, "model": result.model.replace("builtin", "built-in")}
+            found["view"] = found["view"] if result.status == "graded" else None  # it matches a retake to its photo
             assert found == pytest.approx(dict.fromkeys(COLUMNS) | row, abs=2e-3)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_model_folder_gives_the_results_that_it_gave(version):
     name = f"model-{version}"
     assert load_model(HERE / name).manifest.format == version
@@ -50,7 +51,7 @@ def test_the_built_in_model_of_format_1(tmp_path):
     check_results(tmp_path / OLD_BUILT_IN, json.loads((HERE / "results-1.json").read_text())["built-in"])
 
 
-@pytest.mark.parametrize("name", ["model-1", "model-2/members/vit"])
+@pytest.mark.parametrize("name", ["model-1", "model-2/members/vit", "model-3"])
 def test_old_weights_still_compute_what_their_graph_does(name):
     model = load_model(HERE / name)
     pixels = prepare(open_picture(drawn_eye(0, 2)), model.manifest.size).pixels

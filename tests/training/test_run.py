@@ -35,6 +35,13 @@ def test_shared_files_name_no_photo_patient_or_path(tiny_model, drawn_table):
         assert private.encode() not in shared
 
 
+def test_the_terms_of_a_borrowed_gate_travel(tiny_model):
+    manifest = load_model(tiny_model).manifest
+    assert manifest.terms.startswith("Not stated")
+    assert load_model().manifest.terms in manifest.terms
+    assert load_model().manifest.credit in manifest.credit
+
+
 def test_a_killed_run_resumes_to_the_same_weights(tiny_model, drawn_table, tmp_path):
     arguments = ("train", drawn_table, "--out", tmp_path / "model", *SET_TINY)
     with subprocess.Popen(command(*arguments), stderr=subprocess.DEVNULL) as process:
@@ -44,6 +51,9 @@ def test_a_killed_run_resumes_to_the_same_weights(tiny_model, drawn_table, tmp_p
     assert not (tmp_path / "model").exists()
     with pytest.raises(RetigradeError, match="differs in epochs"):
         retigrade.train(drawn_table, tmp_path / "model", settings=TINY | {"epochs": 3})
+    # As an earlier release left it when killed while it wrote the model.
+    shutil.copytree(tiny_model, tmp_path / "model", ignore=shutil.ignore_patterns("manifest.json"))
+    shutil.copy(run_folder(tiny_model) / "record.json", tmp_path / "model.run")
     resumed = run(*arguments)
     assert (resumed.returncode, resumed.stdout) == (0, "")
     assert "Resuming from step" in resumed.stderr

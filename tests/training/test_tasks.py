@@ -13,7 +13,6 @@ from samples import drawn_eye
 
 import retigrade
 from retigrade.errors import RetigradeError
-from retigrade.models.folder import load_model, save_model
 from retigrade.models.record import run_folder
 from retigrade.training.recipes.plan import load_plan, load_recipe
 from retigrade.training.stage import Product
@@ -74,21 +73,6 @@ def test_evaluate_takes_a_table_with_no_grades(marked_model, marked_tables, tmp_
     outputs = outputs_of(marked_model, marked_tables[1], tmp_path)
     assert list(outputs) == ["hard_exudates"]
     assert "average precision" in (tmp_path / "report.html").read_text()
-
-
-def test_calibrate_refits_each_threshold(marked_model, tmp_path):
-    graded = save_marked_set(tmp_path / "clinic", 250, first_seed=500)[0]
-    graded.write_text(graded.read_text().replace("train", "val"))
-    # The built-in gate knows no drawn eyes.
-    manifest = load_model(marked_model).manifest
-    open_gate = manifest.model_copy(update={"gate": manifest.gate.model_copy(update={"threshold": 0})})
-    save_model(tmp_path / "open", open_gate, load_model(marked_model).files)
-    fitted = retigrade.calibrate(graded, tmp_path / "fitted", model=tmp_path / "open").calibration.thresholds
-    assert [fitted[n] != manifest.calibration.thresholds[n] for n in ("urgent", "oedema", "hard_exudates")] == [
-        True
-    ] * 3
-    outputs = outputs_of(tmp_path / "fitted", graded, tmp_path / "report")
-    assert 0.9 <= outputs["oedema"]["sensitivity"] < 0.93
 
 
 def test_a_stage_can_start_from_the_mean_of_others(tmp_path):

@@ -7,6 +7,7 @@ import typer
 
 import retigrade
 from retigrade.cli import options
+from retigrade.cli.data import show_evaluation, show_summary
 from retigrade.datasets.records import TableOptions
 from retigrade.progress import log
 
@@ -23,13 +24,22 @@ def train(
     recipe: options.RecipeName = None,
     settings: options.Settings = None,
     from_model: options.FromModel = None,
+    folds: Annotated[
+        int | None, typer.Option(metavar="K", help="Cross-validate by patient, and save the folds' ensemble.")
+    ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train a model. The same command resumes a run that was stopped."""
     changes = options.pairs(settings or [], "--set")
     trained = retigrade.train(
-        data, out, recipe=recipe, settings=changes, from_model=from_model, table=table, overwrite=overwrite
+        data, out, recipe=recipe, settings=changes, from_model=from_model, folds=folds, table=table, overwrite=overwrite
     )
+    if trained and trained.out_of_fold:
+        from retigrade.models.folder import run_folder
+        from retigrade.training.folds import OUT_OF_FOLD
+
+        show_evaluation(trained.out_of_fold)
+        log.info("Out-of-fold predictions: %s", run_folder(out) / OUT_OF_FOLD)
     if trained:
         finish(out, trained)
 
@@ -55,9 +65,12 @@ def ensemble(
 
 
 def finish(out: Path, made: "Trained | Ensembled") -> NoReturn:
+    """Show how a new model did, and exit."""
     from retigrade.reports.pages import figure
 
     log.info("Validation: %s", ", ".join(f"{name} {figure(value)}" for name, value in made.validation.items()))
+    for caveat in made.caveats:
+        log.warning("  %s", caveat)
     log.info("Model: %s", out)
     if made.failure:
         log.error("Error: %s. The model is kept, but refuses to grade.", made.failure)
@@ -75,9 +88,14 @@ def calibrate(
 ) -> None:
     """Refit a model's probabilities and thresholds on your own labelled photos."""
     done = retigrade.calibrate(data, out, model=model, sensitivity=sensitivity, table=table, overwrite=overwrite)
-    fit = done.calibration
-    log.info("On %d photos: temperature %s, referral threshold %s", fit.photos, fit.temperature, fit.referral_threshold)
-    if fit.thresholds:
-        log.info("Other thresholds: %s", ", ".join(f"{name} {value}" for name, value in fit.thresholds.items()))
+    old, new = done.earlier, done.calibration
+    print(f"Fitted on {new.photos:,} photos: temperature {old.temperature} -> {new.temperature}")
+    changes = {"referral": (old.referral_threshold, new.referral_threshold)}
+    changes |= {name: (was, now) for name, was in old.thresholds.items() if (now := new.thresholds[name]) != was}
+    print("  thresholds:", ", ".join(f"{name} {was} -> {now}" for name, (was, now) in changes.items()))
+    show_summary("Before, on the test part", done.before, brief=True)
+    show_summary("After, on the test part", done.after, brief=True)
+    for caveat in done.caveats:
+        print(f"  ! {caveat}")
     log.info("Model: %s", out)
     raise typer.Exit(1 if done.unreadable else 0)

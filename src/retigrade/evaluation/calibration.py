@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
+from scipy.special import bdtr
 
 from retigrade.grades import FIRST_REFERABLE_GRADE
 from retigrade.grading.probabilities import Floats, softmax
 from retigrade.models.manifest import Calibration
 
 LOG_TEMPERATURES = (-2, 3)
+
+_CONFIDENCE = 0.95
 
 
 def surprise(logits: Floats, truth: NDArray[np.integer], log_temperature: float) -> float:
@@ -48,6 +51,14 @@ def threshold_for_sensitivity(positives: Floats, sensitivity: float) -> float:
     """The highest that this share of the positives' probabilities reach; 1 if there are none."""
     may_miss = int((1 - sensitivity) * len(positives) + 1e-9)
     return math.floor(np.sort(positives)[may_miss] * 1e4) / 1e4 if len(positives) else 1
+
+
+def loosened_on_evidence(fitted: float, earlier: float, positives: Floats, sensitivity: float) -> float:
+    """`fitted`, but above `earlier` only as far as the positives show, 95% surely, that `sensitivity` holds."""
+    # The threshold at the positive with k below it falls short only if k or fewer lie under the true quantile.
+    vouching = int((bdtr(np.arange(len(positives)), len(positives), 1 - sensitivity) <= 1 - _CONFIDENCE).sum())
+    sure = math.floor(np.sort(positives)[vouching - 1] * 1e4) / 1e4 if vouching else 0
+    return min(fitted, max(earlier, sure))
 
 
 def threshold_for_specificity(negatives: Floats, specificity: float) -> float:

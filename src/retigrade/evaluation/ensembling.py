@@ -2,26 +2,27 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
 
-from retigrade.datasets.duplicates import has_copy_in
 from retigrade.datasets.load import Data, graded_photos, load_data
 from retigrade.datasets.records import LabelledPhoto, TableOptions
 from retigrade.errors import DataError, RetigradeError
 from retigrade.evaluation.calibration import fit_calibration
 from retigrade.evaluation.metrics import Outcomes, confusion_matrix, headline, one_grade_failure, rounded
-from retigrade.evaluation.scoring import Scored, photos_to_fit_on, score, with_thresholds, without_seen
-from retigrade.evaluation.thresholds import FIRST_THRESHOLDS
+from retigrade.evaluation.overlap import caveats_for, without_seen
+from retigrade.evaluation.scoring import Scored, photos_to_fit_on, score
+from retigrade.evaluation.thresholds import FIRST_THRESHOLDS, refit_thresholds
 from retigrade.evaluation.weights import Aim, search_weights
 from retigrade.files import Location
 from retigrade.grading.probabilities import Floats, combine
-from retigrade.models.folder import Model, check_free, checksum, load_model, member_files, save_model
+from retigrade.models.folder import Model, checksum, load_model, member_files
 from retigrade.models.manifest import FORMAT, MOST_MEMBERS, Calibration, Combination, Ensemble, Manifest
-from retigrade.models.record import Record, load_record, save_record
+from retigrade.models.record import Record, load_record
+from retigrade.models.saving import making_model, save_model
 from retigrade.screening.grader import Grader
 
 _FEWEST_PHOTOS = 10
@@ -29,12 +30,26 @@ _FEWEST_PHOTOS = 10
 
 @dataclass(frozen=True)
 class Ensembled:
+    """What `ensemble` made."""
+
     weights: dict[str, float]
     #: On the photos that it was tuned on, which flatter it.
     validation: dict[str, float | None]
     failure: str | None
     #: Listed photos that were missing or unreadable.
     unreadable: int
+    #: Each further reason why `validation` may flatter it.
+    caveats: list[str]
+
+
+@dataclass(frozen=True)
+class ReferralAim:
+    """How an ensemble's referral threshold is chosen, as a recipe's values of like names do."""
+
+    sensitivity: float = 0.95
+    highest_threshold: float = 0.3
+    specificity: float = 0
+    source: str = ""
 
 
 def ensemble(
@@ -51,26 +66,26 @@ def ensemble(
     for value, kind in ((combination, Combination), (tune_for, Aim)):
         if value not in get_args(kind):
             raise RetigradeError(f"expected {' or '.join(get_args(kind))}, found {value!r}")
-    folder = Path(out)
-    check_free(folder, overwrite)
-    loaded = [load_model(model) for model in models]
-    members = _named([member for model in loaded for member in model.networks])
-    record = Record.union([load_record(model) for model in loaded])
-    dataset = load_data(tune_on, table)
-    scored = score_members(members, photos_to_fit_on(graded_photos(dataset)))
-    unreadable = len(dataset.missing) + len(scored.unreadable())
-    held_out = has_copy_in(scored.fingerprints, record.fingerprints("test"))
-    scored = scored.only(np.flatnonzero(scored.outcomes.graded & ~held_out))
-    scored = without_seen(scored, record, "train") if scored.photos else scored
-    if len(scored.photos) < _FEWEST_PHOTOS:
-        raise DataError(
-            f"expected at least {_FEWEST_PHOTOS} photos to tune on that no member learned from or keeps for testing, "
-            f"found {len(scored.photos)}"
-        )
-    record = record.extended(scored.photos, ["val" for _ in scored.photos], scored.fingerprints)
-    manifest = save_ensemble(folder, members, scored, record, combination, tune_for)
-    weights = dict(zip(members, manifest.weights, strict=True))
-    return Ensembled(weights, manifest.training["validation"], manifest.failure, unreadable)
+    with making_model(folder := Path(out), overwrite):
+        loaded = [load_model(model) for model in models]
+        members = _named([member for model in loaded for member in model.networks])
+        record = Record.union([load_record(model) for model in loaded])
+        dataset = load_data(tune_on, table)
+        scored = score_members(members, photos_to_fit_on(graded_photos(dataset)))
+        unreadable = len(dataset.missing) + len(scored.unreadable())
+        scored = without_seen(scored, record, "train")
+        recorded = record.fill_splits([replace(photo, split=None) for photo in scored.photos], scored.fingerprints)
+        held_out = np.isin(scored.groups, scored.groups[[photo.split == "test" for photo in recorded]])
+        scored = scored.only(np.flatnonzero(scored.outcomes.graded & ~held_out))
+        if len(scored.photos) < _FEWEST_PHOTOS:
+            raise DataError(
+                f"expected at least {_FEWEST_PHOTOS} photos to tune on that no member learned from or keeps for "
+                f"testing, found {len(scored.photos)}"
+            )
+        tuned = record.extended(scored.photos, ["val" for _ in scored.photos], scored.fingerprints)
+        manifest = save_ensemble(folder, members, scored, tuned, combination, tune_for, ReferralAim())
+    weights, caveats = dict(zip(members, manifest.weights, strict=True)), caveats_for(scored.photos, record)
+    return Ensembled(weights, manifest.training["validation"], manifest.failure, unreadable, caveats)
 
 
 def score_members(members: Mapping[str, Model], photos: list[LabelledPhoto]) -> Scored:
@@ -94,22 +109,31 @@ def save_ensemble(
     scored: Scored,
     record: Record,
     combination: Combination,
-    aim: Aim,
-    sensitivity: float = 0.95,
-    highest_threshold: float = 0.3,
+    aim: Aim | None,
+    referral: ReferralAim,
 ) -> Manifest:
+    """Fit the ensemble on what `score_members` gave, and write it.
+
+    With no `aim` the members weigh the same, and `scored` may be any results that stand in for the ensemble's own.
+    """
     scored = scored.only(np.flatnonzero(scored.outcomes.graded))
-    probabilities, truth = member_probabilities(scored), scored.outcomes.truth
+    truth = scored.outcomes.truth
+    probabilities = member_probabilities(scored) if aim else np.stack([scored.outcomes.probabilities] * len(members))
+    aim = aim if combination == "mean" else None
     manifest = _manifest(members, Ensemble(combination=combination, weights=dict.fromkeys(members, 1 / len(members))))
     rule = manifest.grade_rule
-    weights = search_weights(probabilities, truth, rule, aim).tolist() if combination == "mean" else manifest.weights
+    weights = search_weights(probabilities, truth, rule, aim).tolist() if aim else manifest.weights
     mean = combine(probabilities, weights, combination, rule)[0]
-    calibration = fit_calibration(np.log(mean), truth, sensitivity, highest_threshold)
+    among = np.array([referral.source in ("", photo.source) for photo in scored.photos])
+    calibration = fit_calibration(
+        np.log(mean), truth, referral.sensitivity, referral.highest_threshold, referral.specificity, among
+    )
     calibrated, grades = combine(probabilities, weights, combination, rule, calibration.temperature)
     # The other outputs are one member's, and keep its thresholds.
-    calibration = with_thresholds(calibration, {"urgent": FIRST_THRESHOLDS["urgent"]}, scored, calibrated)
+    urgent = {"urgent": FIRST_THRESHOLDS["urgent"]}
+    urgent = refit_thresholds(urgent, scored.photos, scored.strengths(calibrated), referral.source)
     inherited = _untuned(members).reader.manifest.calibration.thresholds
-    calibration = calibration.model_copy(update={"thresholds": inherited | calibration.thresholds})
+    calibration = calibration.model_copy(update={"thresholds": inherited | urgent})
     outcomes = Outcomes.all_graded(truth, grades, calibrated)
     failures = (f"its member {name}'s {m.manifest.failure}" for name, m in members.items() if m.manifest.failure)
     files = member_files(members)
@@ -118,15 +142,14 @@ def save_ensemble(
             "ensemble": Ensemble(combination=combination, weights=dict(zip(members, weights, strict=True))),
             "calibration": calibration,
             "training": {
-                "tuned_for": aim if combination == "mean" else None,
+                "tuned_for": aim,
                 "validation": rounded(headline(outcomes)),
             },
             "failure": next(failures, None) or one_grade_failure(confusion_matrix(outcomes, np.ones(len(truth)))),
             "checksums": {name: checksum(contents) for name, contents in files.items()},
         }
     )
-    save_record(folder, manifest.weights_checksum, record)
-    save_model(folder, manifest, files)
+    save_model(folder, manifest, files, record)
     return manifest
 
 

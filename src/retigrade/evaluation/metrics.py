@@ -22,17 +22,19 @@ _GRADES = np.arange(GRADE_COUNT)
 
 @dataclass(frozen=True)
 class Outcomes:
-    """What is true and what the model said, with one row for each photo."""
+    """What is true and what the model said, with one row for each photo, eye or visit."""
 
     truth: NDArray[np.intp]
     graded: Flags
-    #: These three mean nothing where `graded` is false.
+    #: These two mean nothing where `graded` is false.
     grade: NDArray[np.intp]
     probabilities: Floats
+    #: An ungradable photo with plain disease is referred too.
     refer: Flags
 
     @classmethod
     def of(cls, truth: Sequence[int | None], results: Sequence[Result]) -> Self:
+        """From each photo's labelled grade and result."""
         return cls(
             np.array(truth, np.intp),
             np.array([result.status == "graded" for result in results]),
@@ -43,6 +45,7 @@ class Outcomes:
 
     @classmethod
     def all_graded(cls, truth: NDArray[np.intp], grades: NDArray[np.intp], probabilities: Floats) -> Self:
+        """With no gate and no threshold: a referable grade refers."""
         return cls(truth, np.ones(len(truth), bool), grades, probabilities, grades >= FIRST_REFERABLE_GRADE)
 
     @cached_property
@@ -70,6 +73,7 @@ def measure(outcomes: Outcomes, counts: Floats | None = None) -> Figures:
         figures[f"{name}.auc"] = area_under_roc(outcomes.ranks[first], diseased, graded)
     referable = outcomes.truth >= FIRST_REFERABLE_GRADE
     figures |= screening_figures(referable, outcomes.refer | ~outcomes.graded, counts, "referable_with_retakes.")
+    figures |= screening_figures(referable, outcomes.refer, counts, "referable_retakes_not_referred.")
     photos, stated, right = reliability(outcomes, graded)
     figures["calibration_error"] = float(_ratio(np.abs(stated - right).sum(), photos.sum()))
     figures["ungraded_share"] = float(1 - _ratio(graded.sum(), counts.sum()))
@@ -78,6 +82,7 @@ def measure(outcomes: Outcomes, counts: Floats | None = None) -> Figures:
 
 
 def headline(outcomes: Outcomes) -> Figures:
+    """Accuracy, kappa and referral AUC."""
     figures = measure(outcomes)
     return {"accuracy": figures["accuracy"], "kappa": figures["kappa"], "auc": figures["referable.auc"]}
 
@@ -114,6 +119,7 @@ def confusion_matrix(outcomes: Outcomes, counts: Floats) -> Floats:
 
 
 def confusion_figures(matrix: Floats) -> Figures:
+    """All that a confusion matrix gives."""
     total, right, true, given = matrix.sum(), matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)
     distances = (_GRADES - _GRADES[:, None]) ** 2
     per_grade = {
@@ -126,8 +132,6 @@ def confusion_figures(matrix: Floats) -> Figures:
     present = true > 0
     for_mean = per_grade | {"precision": np.nan_to_num(per_grade["precision"])}
     macro = {name: float(_ratio(values[present].sum(), present.sum())) for name, values in for_mean.items()}
-    for name in ("precision", "f1"):
-        per_grade[name][~present] = np.nan
     return {
         "accuracy": float(_ratio(right.sum(), total)),
         "kappa": float(1 - _ratio((distances * matrix).sum() * total, (distances * np.outer(true, given)).sum())),
@@ -145,6 +149,18 @@ def area_under_roc(ranks: NDArray[np.intp], positive: Flags, counts: Floats) -> 
     return float(_ratio(wins, positives.sum() * negatives.sum()))
 
 
+def roc_curve(outcomes: Outcomes, first_grade: int) -> tuple[Floats, Floats] | None:
+    """False and true positive rates for that grade or worse, among those graded; None without both kinds."""
+    diseased = outcomes.truth >= first_grade
+    sides = (outcomes.graded & ~diseased, outcomes.graded & diseased)
+    if not all(side.any() for side in sides):
+        return None
+    across, up = (
+        np.r_[0, np.bincount(outcomes.ranks[first_grade], side)[::-1].cumsum()] / side.sum() for side in sides
+    )
+    return across, up
+
+
 def average_precision(ranks: NDArray[np.intp], positive: Flags, counts: Floats) -> float:
     """The area under the precision-recall curve, in steps."""
     positives, everything = (np.bincount(ranks, weights)[::-1] for weights in (counts * positive, counts))
@@ -159,6 +175,7 @@ def reliability(outcomes: Outcomes, counts: Floats) -> list[NDArray[Any]]:
 
 
 def screening_figures(diseased: Flags, flagged: Flags, counts: Floats, prefix: str = "") -> Figures:
+    """Sensitivity and specificity."""
     cleared, false_alarms, missed, found = np.bincount(2 * diseased + flagged, counts, 4)
     return {
         f"{prefix}sensitivity": float(_ratio(found, found + missed)),

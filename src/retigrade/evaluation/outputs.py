@@ -13,6 +13,7 @@ from retigrade.errors import DataError, UnreadablePhotoError
 from retigrade.evaluation.metrics import Figures, area_under_roc, average_precision, ranks_of, screening_figures
 from retigrade.grades import FIRST_REFERABLE_GRADE, FIRST_SEVERE_GRADE, GRADE_COUNT, LANDMARKS, LESIONS
 from retigrade.grading.probabilities import Floats
+from retigrade.photos.field import Box
 from retigrade.photos.masks import on_grid, prepare_mask, read_mask
 from retigrade.screening.result import Result
 
@@ -21,6 +22,14 @@ Measured = dict[str, tuple[Floats, NDArray[np.bool_]] | float]
 
 _DISC_DIAMETER = 0.4  # of the distance from disc to fovea
 _USUAL_DISC_DIAMETER = 0.13  # of the field's width, for a photo that marks only one of the two
+
+
+def labelled_mask(file: Path, photo_aspect: float, box: Box, size: int) -> NDArray[np.bool_]:
+    """A photo's mask, cut out as the photo was. Raises DataError if it cannot be that photo's."""
+    try:
+        return prepare_mask(read_mask(file, photo_aspect), box, size)
+    except UnreadablePhotoError as error:
+        raise DataError(f"{file}: cannot be used as a mask: {error}") from None
 
 
 def measure_marks(photo: LabelledPhoto, result: Result) -> Measured:
@@ -32,11 +41,7 @@ def measure_marks(photo: LabelledPhoto, result: Result) -> Measured:
         found, file = result.lesions[kind], photo.findings[kind]
         truth = np.zeros(found.shape, bool)
         if isinstance(file, Path):
-            try:
-                mask = read_mask(file, prepared.photo_aspect)
-            except UnreadablePhotoError as error:
-                raise DataError(f"{file}: cannot be used as a mask: {error}") from None
-            truth = on_grid(prepare_mask(mask, prepared.box, len(prepared.pixels)), len(found))
+            truth = on_grid(labelled_mask(file, prepared.photo_aspect, prepared.box, len(prepared.pixels)), len(found))
         measured[kind] = found.ravel(), truth.ravel()
     scale = np.array([prepared.photo_aspect, 1])
     marked = {name: scale * point for name in LANDMARKS if isinstance(point := photo.findings.get(name), tuple)}

@@ -7,15 +7,72 @@ import numpy as np
 
 from retigrade.datasets.duplicates import Indices
 from retigrade.evaluation.metrics import Outcomes, confusion_matrix, measure
+from retigrade.typed import Report
 
 RESAMPLES = 1000
+
+
+class Screening(Report):
+    """How well one group is told from the rest. A figure that the photos do not define is None."""
+
+    sensitivity: float | None
+    specificity: float | None
+    #: Absent where retakes are counted.
+    auc: float | None
+
+
+class GradeFigures(Report):
+    """One grade against the others, or the mean over the grades that occur."""
+
+    precision: float | None
+    recall: float | None
+    specificity: float | None
+    f1: float | None
+
+
+class LabelledUngradable(Report):
+    """What became of the photos that the data calls ungradable."""
+
+    photos: int
+    #: Those that got no grade.
+    refused: int
+    #: Those that were called routine.
+    cleared: int
+
+
+class Summary(Report):
+    """Figures for some photos, by key or as attributes. With no `cases`, the grade's figures are absent."""
+
+    #: Those with a labelled grade.
+    photos: int
+    #: The photos, eyes or visits that the grade's figures count, and those of them that got a grade.
+    cases: int
+    graded: int
+    ungraded_share: float | None
+    accuracy: float | None
+    kappa: float | None
+    balanced_accuracy: float | None
+    mean_of_recall_and_specificity: float | None
+    calibration_error: float | None
+    macro: GradeFigures
+    #: By "0" to "4".
+    per_grade: dict[str, GradeFigures]
+    referable: Screening
+    referable_with_retakes: Screening
+    referable_retakes_not_referred: Screening
+    any_retinopathy: Screening
+    confusion_matrix: list[list[int]]
+    #: Shaped like the figures, with a lower and an upper bound for each.
+    intervals: dict[str, Any]
+    labelled_ungradable: LabelledUngradable
+    outputs: dict[str, dict[str, float | None]]
 
 
 def summarise(outcomes: Outcomes, groups: Indices) -> dict[str, Any]:
     """Photos that share a group, such as one patient's, are resampled together."""
     figures = measure(outcomes)
     return {
-        "photos": len(outcomes.truth),
+        "cases": len(outcomes.truth),
         "graded": int(outcomes.graded.sum()),
         **_nested({name: None if math.isnan(value) else value for name, value in figures.items()}),
         "confusion_matrix": confusion_matrix(outcomes, outcomes.graded.astype(float)).astype(int).tolist(),

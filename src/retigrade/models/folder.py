@@ -1,4 +1,4 @@
-"""Read and write model folders."""
+"""Read model folders."""
 
 import hashlib
 import json
@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from retigrade.errors import ModelError, RetigradeError
-from retigrade.files import Location, write_text, written_whole
+from retigrade.files import FolderKind, Location, finish_swap, write_text, written_whole
 from retigrade.models.manifest import (
     FORMAT,
     GATE_FILE,
@@ -23,10 +23,15 @@ from retigrade.models.manifest import (
 
 BUILT_IN_NAME = "built-in"
 BUILT_IN_FOLDER = Path(__file__).parent / "builtin"
+RECORD_FILE = "record.json"
+
+_NETWORK_FILES = (NETWORK_FILE, WEIGHTS_FILE, GATE_FILE, HEAT_FILE, MANIFEST_FILE)
 
 
 @dataclass(frozen=True)
 class Model:
+    """A model folder, read and checked."""
+
     folder: Path
     manifest: Manifest
     #: The folder's name and a digest of the manifest, which covers weights, calibration and thresholds.
@@ -39,6 +44,7 @@ class Model:
 
     @property
     def networks(self) -> list["Model"]:
+        """An ensemble's members, or else the model itself."""
         return list(self.members.values()) or [self]
 
     @property
@@ -48,8 +54,9 @@ class Model:
 
 
 def load_model(location: Location | None = None) -> Model:
-    """None and "built-in" mean the model inside the package."""
+    """None and "built-in" mean the model inside the package. Raises ModelError for a folder that is not whole."""
     folder = BUILT_IN_FOLDER if location is None or str(location) == BUILT_IN_NAME else Path(location)
+    finish_swap(folder, MODEL_FOLDER)
     return _load(folder, is_member=False)
 
 
@@ -114,12 +121,38 @@ def save_model(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) -> 
 
 
 def checksum(contents: bytes) -> str:
+    """SHA-256, in hexadecimal."""
     return hashlib.sha256(contents).hexdigest()
 
 
+def run_folder(model_folder: Path) -> Path:
+    """Where a model's private files lie."""
+    folder = model_folder.resolve()
+    return folder.with_name(f"{folder.name}.run")
+
+
 def model_files_in(folder: Path) -> list[Path]:
-    names = (MANIFEST_FILE, NETWORK_FILE, WEIGHTS_FILE, GATE_FILE, HEAT_FILE)
-    return [file for name in names for pattern in (name, f"{MEMBERS_FOLDER}/*/{name}") for file in folder.glob(pattern)]
+    """The files there that have the names of a model's."""
+    return [file for pattern in MODEL_FOLDER.files for file in folder.glob(pattern)]
+
+
+def _is_model_file(file: Path) -> bool:
+    folder = file.parents[2] if file.match(f"*/{MEMBERS_FOLDER}/*/*") else file.parent
+    for manifest in (file.with_name(MANIFEST_FILE), folder / MANIFEST_FILE):
+        try:
+            written = json.loads(manifest.read_bytes())
+            listed = (MANIFEST_FILE, *written["checksums"]) if "preparation" in written else ()
+            return file.relative_to(manifest.parent).as_posix() in listed
+        except (KeyError, TypeError):
+            return False
+        except (FileNotFoundError, ValueError):
+            continue
+    return (run_folder(folder) / RECORD_FILE).exists()  # damaged, or left by an earlier release that was killed
+
+
+MODEL_FOLDER = FolderKind(
+    "model", (*(f"{MEMBERS_FOLDER}/*/{name}" for name in _NETWORK_FILES), *_NETWORK_FILES), _is_model_file, shared=True
+)
 
 
 def _read(path: Path) -> bytes:

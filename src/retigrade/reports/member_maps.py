@@ -1,26 +1,24 @@
 """A picture of where each member of an ensemble looks, on one photo of each grade."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from matplotlib.figure import Figure
 
-from retigrade.evaluation.scoring import Scored
 from retigrade.grades import GRADE_LABELS
 from retigrade.reports.pictures import tinted
-from retigrade.screening.grader import Grader
+from retigrade.screening.result import Result
 
 
-def member_maps(scored: Scored, grader: Grader) -> Figure | None:
-    """Grad-CAM of the labelled grade, on the first graded photo that has it. None where there is nothing to show."""
-    outcomes = scored.outcomes
-    graded = np.flatnonzero(outcomes.graded)
-    grades, firsts = np.unique(outcomes.truth[graded], return_index=True)
-    results = list(grader.grade_many((scored.photos[at].path for at in graded[firsts]), explain=True))
+def member_maps(examples: Mapping[int, Result]) -> Figure | None:
+    """Grad-CAM of each labelled grade, on its explained result. None where there is nothing to show."""
+    grades, results = list(examples), list(examples.values())
     if not results or not results[0].class_maps:
         return None
     rows = ["Photo", *results[0].class_maps]
     plot = Figure((2 * len(grades) + 0.3, 2 * len(rows) + 0.3), layout="constrained")
     grid = plot.subplots(len(rows), len(grades), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
-    for column, grade, result in zip(grid.T, grades.tolist(), results, strict=True):
+    for column, grade, result in zip(grid.T, grades, results, strict=True):
         column[0].set_title(f"{grade} · {GRADE_LABELS[grade]}", size=10)
         for axes in column if result.prepared else ():
             axes.imshow(result.prepared and result.prepared.pixels, extent=(0, 1, 1, 0))

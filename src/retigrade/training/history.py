@@ -10,6 +10,7 @@ from retigrade.training.fit import State
 
 
 def show_epoch(state: State, epochs: int, run_folder: Path) -> None:
+    """Log the last epoch's figures, and save the history."""
     if state.diverged:
         return
     last = state.history[-1]
@@ -22,6 +23,14 @@ def show_epoch(state: State, epochs: int, run_folder: Path) -> None:
 
 
 def save_history(history: list[dict[str, float]], best: int, run_folder: Path, unit: str = "epoch") -> None:
+    """Write metrics.csv and learning-curves.png. One that cannot be replaced now catches up next time."""
+    try:
+        _write(history, best, run_folder, unit)
+    except PermissionError as error:  # Windows, while a spreadsheet or a viewer has the file open
+        log.warning("%s is not up to date: %s", error.filename2 or error.filename, error.strerror)
+
+
+def _write(history: list[dict[str, float]], best: int, run_folder: Path, unit: str) -> None:
     with written_whole(run_folder / "metrics.csv") as partial, partial.open("w", newline="") as file:
         writer = csv.DictWriter(file, history[0])
         writer.writeheader()

@@ -178,6 +178,6 @@ def claim(checkpoint: Path, identity: dict[str, Any], overwrite: bool) -> None:
                     "resume it, choose another --out, or discard it with --overwrite."
                 )
             checkpoint.unlink()
-    for left_by_a_kill in file.parent.glob(f"*{PARTIAL_SUFFIX}"):
+    for left_by_a_kill in file.parent.glob(f"*.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"):
         left_by_a_kill.unlink()
     write_text(file, json.dumps(identity, indent=1))

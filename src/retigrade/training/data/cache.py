@@ -1,6 +1,7 @@
 """Prepared photos and masks on disk, each in a file of its own that is named for what it was made from."""
 
 import hashlib
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +11,14 @@ from numpy.typing import NDArray
 
 from retigrade.datasets.duplicates import Fingerprints, Indices
 from retigrade.datasets.scan import Scan, prepared_photo, scan_photos
-from retigrade.errors import DataError, UnreadablePhotoError
+from retigrade.errors import UnreadablePhotoError
+from retigrade.evaluation.outputs import labelled_mask
 from retigrade.files import PARTIAL_SUFFIX, written_whole
 from retigrade.photos.fingerprint import fingerprint
-from retigrade.photos.masks import prepare_mask, read_mask
 from retigrade.photos.picture import Pixels
 from retigrade.photos.prepare import PREPARATION
+
+_OUR_NAME = re.compile(r".*\.np[yz](\.\w+\.partial)?")
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,8 @@ class Cache:
         scan = scan_photos(paths, lambda position: cache._admit(position, paths[position]))
         wanted = set(cache.names)
         for file in folder.glob("*"):
-            if file.name.partition("-")[0] not in wanted or file.suffix == PARTIAL_SUFFIX:
+            is_stale = file.name.partition("-")[0] not in wanted or file.suffix == PARTIAL_SUFFIX
+            if is_stale and _OUR_NAME.fullmatch(file.name):
                 file.unlink(missing_ok=True)
         return cache, scan
 
@@ -49,13 +53,9 @@ class Cache:
 
     def mask(self, position: int, path: Path) -> NDArray[np.bool_]:
         """A photo's mask, cut out as the photo was. Raise DataError if it cannot be that photo's."""
-        try:
-            file = self._file(position, digest_of(path))
-            if not file.exists():
-                marked = prepare_mask(read_mask(path, self.aspects[position]), tuple(self.boxes[position]), self.size)
-                _save(file, np.savez_compressed, mask=marked)
-        except UnreadablePhotoError as error:
-            raise DataError(f"{path}: cannot be used as a mask: {error}") from None
+        if not (file := self._file(position, digest_of(path))).exists():
+            marked = labelled_mask(path, self.aspects[position], tuple(self.boxes[position]), self.size)
+            _save(file, np.savez_compressed, mask=marked)
         with np.load(file) as saved:
             return np.asarray(saved["mask"])
 
@@ -63,7 +63,10 @@ class Cache:
         return self.folder / f"{self.names[position]}-{mask}-{PREPARATION}-{self.size}.npz"
 
     def _admit(self, position: int, path: Path) -> tuple[Fingerprints, float]:
-        self.names[position] = digest_of(path)
+        try:
+            self.names[position] = digest_of(path)
+        except OSError as error:
+            raise UnreadablePhotoError(f"cannot be read: {error.strerror}") from None
         if not (file := self._file(position)).exists():
             made = prepared_photo(path, self.size)
             place = [*made.box, made.photo_aspect]
@@ -74,11 +77,9 @@ class Cache:
 
 
 def digest_of(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:24]
-    except OSError as error:
-        raise UnreadablePhotoError(f"cannot be read: {error.strerror}") from None
+    """Names a file by its contents."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:24]
 
 
 def _save(file: Path, save: Callable[..., None], **arrays: object) -> None:

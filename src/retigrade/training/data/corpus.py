@@ -28,6 +28,8 @@ _FEWEST_OF_EACH_ANSWER = 20
 
 @dataclass(frozen=True)
 class TrainingData:
+    """Labelled photos, ready for the loop, position by position."""
+
     photos: list[LabelledPhoto]
     pixels: Cache
     #: -1 where unknown.
@@ -40,6 +42,7 @@ class TrainingData:
     record: Record
 
     def part(self, split: Split) -> Indices:
+        """The positions in that split."""
         return np.flatnonzero([side == split for side in self.splits])
 
     @cached_property
@@ -80,15 +83,31 @@ def _by_content(photo: LabelledPhoto) -> dict[str, object]:
     return {name: digest_of(value) if isinstance(value, Path) else value for name, value in photo.findings.items()}
 
 
-def load_training_data(photos: list[LabelledPhoto], recipe: Recipe, cache: Path, earlier: Record) -> TrainingData:
-    """A photo with no split of its own keeps the one that it has in `earlier`, the starting model's record."""
+def check_enough(photos: list[LabelledPhoto], splits: list[Split | None]) -> None:
+    """Raise DataError if too few photos with a grade are left to train or to validate on."""
+    graded = [split for photo, split in zip(photos, splits, strict=True) if photo.grade is not None]
+    if graded.count("train") < FEWEST_TRAINING_PHOTOS or "val" not in graded:
+        raise DataError(
+            f"too few photos: expected at least {FEWEST_TRAINING_PHOTOS} to train on and 1 to validate on, found "
+            f"{graded.count('train')} and {graded.count('val')}. A patient's photos, and copies, stay on one side."
+        )
+
+
+def load_training_data(
+    photos: list[LabelledPhoto], recipe: Recipe, cache: Path, earlier: Record, to_fold: bool = False
+) -> TrainingData:
+    """A photo with no split of its own keeps the one that it has in `earlier`, the starting model's record.
+
+    With `to_fold`, no more are held out, since each fold will do that.
+    """
     pixels, scan = Cache.fill(cache, [photo.path for photo in photos], recipe.network.size)
     if scan.failures:
         causes = (f"{photos[position].path} ({cause})" for position, cause in scan.failures.items())
         log.warning("Left out %s: %s", counted(len(scan.failures), "unreadable photo"), first_few(causes))
     groups = related_groups(photos, scan.fingerprints)
     photos = earlier.fill_splits(photos, scan.fingerprints)
-    splits = assign_splits(photos, groups, recipe.data.validation_share, recipe.data.test_share, recipe.optimizer.seed)
+    validation, test = (0, 0) if to_fold else (recipe.data.validation_share, recipe.data.test_share)
+    splits = assign_splits(photos, groups, validation, test, recipe.optimizer.seed)
     if leaks := [photo.path for photo, split in zip(photos, splits, strict=True) if split is None]:
         log.warning(
             "Left out %s with a patient, group or copy in a held-out split: %s",
@@ -97,12 +116,8 @@ def load_training_data(photos: list[LabelledPhoto], recipe: Recipe, cache: Path,
         )
     for position in scan.failures:
         splits[position] = None
-    graded = [split for photo, split in zip(photos, splits, strict=True) if photo.grade is not None]
-    if graded.count("train") < FEWEST_TRAINING_PHOTOS or "val" not in graded:
-        raise DataError(
-            f"too few photos: expected at least {FEWEST_TRAINING_PHOTOS} to train on and 1 to validate on, found "
-            f"{graded.count('train')} and {graded.count('val')}. A patient's photos, and copies, stay on one side."
-        )
+    if not to_fold:
+        check_enough(photos, splits)
     masks = [(at, mask) for at, photo in enumerate(photos) for mask in photo.masks if splits[at]]
     for _ in ordered_map(lambda mask: pixels.mask(*mask), masks):  # a bad one stops the run now, not hours into it
         pass

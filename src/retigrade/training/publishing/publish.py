@@ -1,6 +1,7 @@
 """After the last step: export, calibrate, and write the model folder and the run's record."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,13 @@ from retigrade.datasets.duplicates import Indices
 from retigrade.datasets.records import grade_counts
 from retigrade.evaluation.calibration import fit_calibration
 from retigrade.evaluation.metrics import confusion_matrix, one_grade_failure, rounded
-from retigrade.evaluation.thresholds import refit_thresholds, starting_thresholds
+from retigrade.evaluation.thresholds import carried_thresholds, refit_thresholds, starting_thresholds
 from retigrade.grading.probabilities import softmax
 from retigrade.grading.runtime import Runtime
 from retigrade.grading.signs import strengths_of
-from retigrade.models.folder import Model, checksum, load_model, save_model
+from retigrade.models.folder import Model, checksum, load_model
 from retigrade.models.manifest import FORMAT, GATE_FILE, NETWORK_FILE, WEIGHTS_FILE, Calibration, Gate, Manifest
-from retigrade.models.record import save_record
+from retigrade.models.saving import save_model
 from retigrade.models.tasks import TASKS
 from retigrade.parallel import ordered_map
 from retigrade.photos.picture import Pixels
@@ -45,6 +46,7 @@ from retigrade.training.validation import (
 )
 
 _EXPORT_SAMPLES = 8
+_gate_in = lru_cache(2)(gate_only)
 
 
 def publish(
@@ -76,7 +78,7 @@ def publish(
     )
     probabilities = softmax(observed["grade"].numpy(), calibration.temperature)
     strengths = [found | strengths_of({}, each) for found, each in zip(signs, probabilities, strict=True)]
-    inherited = parents["start"].manifest.calibration.thresholds if "start" in parents else {}
+    inherited = _inherited_thresholds(parents["start"], data, recipe, signs) if "start" in parents else {}
     thresholds = starting_thresholds(strengths[0], inherited, task_figures(observed))
     photos = [data.photos[at] for at in validation]
     thresholds = refit_thresholds(thresholds, photos, strengths, wanted.threshold_source)
@@ -98,8 +100,18 @@ def publish(
         failure = one_grade_failure(confusion_matrix(outcomes, np.ones(len(truth))), counts["train"])
     recipe, lineage = with_lineage(recipe, parents)
     manifest = describe(network, files, gate, recipe, calibration, training | lineage, failure)
-    save_record(folder, manifest.weights_checksum, data.record)
-    save_model(folder, manifest, files)
+    save_model(folder, manifest, files, data.record)
+
+
+def _inherited_thresholds(
+    start: Model, data: TrainingData, recipe: Recipe, strengths: list[dict[str, float]]
+) -> Mapping[str, float]:
+    """The starting model's, moved as far as training has moved the validation photos' `strengths`."""
+    thresholds = start.manifest.calibration.thresholds
+    if start.manifest.size != recipe.network.size or len(start.manifest.outputs) == 1:
+        return thresholds
+    earlier = observe_graph(Runtime(start.files[NETWORK_FILE]), data, data.part("val"), recipe)[1]
+    return carried_thresholds(thresholds, earlier, strengths)
 
 
 def observe_graph(
@@ -130,7 +142,7 @@ def model_files(
     if learned_gate:
         return files, Gate(file=NETWORK_FILE, size=recipe.network.size, threshold=learned_gate[1])
     lender = start or load_model()
-    files[GATE_FILE] = gate_only(lender.files[lender.manifest.gate.file])
+    files[GATE_FILE] = _gate_of(lender)
     return files, lender.manifest.gate.model_copy(update={"file": GATE_FILE})
 
 
@@ -141,12 +153,22 @@ def with_lineage(recipe: Recipe, parents: Mapping[str, Model]) -> tuple[Recipe, 
         ("start", "started_from", "the model that it started from"),
         ("teacher", "taught_by", "its teacher"),
     ):
-        source = parents[key].manifest if key in parents else None
-        lineage[field] = source.weights_checksum if source else None
-        for name, own in notes.items():
-            if source and (inherited := getattr(source, name)) not in own:
-                notes[name] = f"{own} From {source_name}: {inherited}".strip()
+        lineage[field] = parents[key].manifest.weights_checksum if key in parents else None
+        if key in parents:
+            notes = _with_notes_of(parents[key], notes, source_name)
     return recipe.changed(**notes), lineage
+
+
+def _with_notes_of(source: Model, notes: dict[str, str], source_name: str) -> dict[str, str]:
+    inherited = {name: getattr(source.manifest, name) for name in notes}
+    return {
+        name: own if inherited[name] in own else f"{own} From {source_name}: {inherited[name]}".strip()
+        for name, own in notes.items()
+    }
+
+
+def _gate_of(model: Model) -> bytes:
+    return _gate_in(model.files[model.manifest.gate.file])
 
 
 def describe(
@@ -158,6 +180,11 @@ def describe(
     training: dict[str, Any],
     failure: str | None,
 ) -> Manifest:
+    """A network's manifest. One that carries the built-in model's gate carries its credit and terms too."""
+    notes = {"credit": recipe.publishing.credit, "terms": recipe.publishing.terms}
+    built_in = load_model()
+    if GATE_FILE in files and files[GATE_FILE] == _gate_of(built_in):
+        notes = _with_notes_of(built_in, notes, "the built-in model, whose quality gate it holds")
     return Manifest(
         format=FORMAT,
         preparation=PREPARATION,
@@ -170,7 +197,7 @@ def describe(
         recipe=recipe.settings(*PARENTS, "credit", "terms", "sources", "threshold_source"),
         training=training,
         failure=failure,
-        credit=recipe.publishing.credit,
-        terms=recipe.publishing.terms,
+        credit=notes["credit"],
+        terms=notes["terms"],
         checksums={name: checksum(contents) for name, contents in files.items()},
     )
