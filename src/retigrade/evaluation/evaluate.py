@@ -52,11 +52,11 @@ def evaluate(
         record = load_record(grader.model)
         dataset = load_data(data, table)
         part = choose_split(dataset, split)
-        photos, missing = _candidates(dataset, part, record)
+        photos, missing = candidates(dataset, part, record)
         for column in columns:
             positions_by_value(photos, column)  # a wrong name should fail before the long part
         photos = placed_photos(photos, by)
-        listed = _in_part(score(photos, grader), record, part)
+        listed = in_part(score(photos, grader), record, part)
         paths = {photo.path for photo in photos}
         others = [photo for photo in dataset.photos if photo.path not in paths]
         scored = without_seen(listed, record, *_LEFT_OUT.get(part, ("train", "val")), others=others)
@@ -103,7 +103,7 @@ def choose_split(dataset: Dataset, name: str | None) -> Part:
     raise RetigradeError(f"expected --split train, val, test or all, found {name!r}")
 
 
-def _candidates(dataset: Dataset, part: Part, record: Record) -> tuple[list[LabelledPhoto], int]:
+def candidates(dataset: Dataset, part: Part, record: Record) -> tuple[list[LabelledPhoto], int]:
     """The photos to grade, and how many more are missing. One with no split may turn out to have a recorded one."""
     if part != "all":
         has_splits = any(photo.split for photo in dataset.photos)
@@ -116,7 +116,8 @@ def _candidates(dataset: Dataset, part: Part, record: Record) -> tuple[list[Labe
     return graded_photos(dataset, or_findings=(*EYE_FINDINGS, "gradable")), len(dataset.missing)
 
 
-def _in_part(scored: Scored, record: Record, part: Part) -> Scored:
+def in_part(scored: Scored, record: Record, part: Part) -> Scored:
+    """Those that the data, or else the record, puts in that split. Raises DataError if there are none."""
     if part == "all" or all(photo.split for photo in scored.photos):
         return scored
     recorded = record.splits_of(scored.photos, scored.fingerprints)

@@ -1,12 +1,14 @@
 """Figures with their bootstrap intervals, in the shape of metrics.json."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from retigrade.datasets.duplicates import Indices
 from retigrade.evaluation.metrics import Outcomes, confusion_matrix, measure
+from retigrade.grading.probabilities import Floats
 from retigrade.typed import Report
 
 RESAMPLES = 1000
@@ -80,12 +82,17 @@ def summarise(outcomes: Outcomes, groups: Indices) -> dict[str, Any]:
     }
 
 
-def _intervals(outcomes: Outcomes, groups: Indices) -> list[list[float] | None]:
+def resamples(groups: Indices) -> Iterator[Floats]:
+    """How often each position counts in each bootstrap draw of whole groups. The same groups give the same draws."""
     distinct, group_of = np.unique(groups, return_inverse=True)
-    count = len(distinct)
-    random = np.random.default_rng(0)
-    draws = (np.bincount(random.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
-    samples = np.array([list(measure(outcomes, drawn[group_of].astype(float)).values()) for drawn in draws])
+    count, random = len(distinct), np.random.default_rng(0)
+    for _ in range(RESAMPLES):
+        yield np.bincount(random.integers(count, size=count), minlength=count)[group_of].astype(float)
+
+
+def _intervals(outcomes: Outcomes, groups: Indices) -> list[list[float] | None]:
+    count = len(np.unique(groups))
+    samples = np.array([list(measure(outcomes, counts).values()) for counts in resamples(groups)])
     defined = [column[~np.isnan(column)] for column in samples.T]
     return [
         np.percentile(column, [2.5, 97.5]).tolist() if count > 1 and len(column) > RESAMPLES / 2 else None
