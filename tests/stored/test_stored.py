@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from marked_samples import marked_eye
 from samples import RETINA, drawn_eye
 
 from retigrade import Grader, train
@@ -23,22 +24,25 @@ CAT = RETINA.with_name("chelsea.png")
 OLD_BUILT_IN = "src/retigrade/models/builtin"
 
 
-def check_results(folder, expected):
+def check_results(folder, expected, eye=drawn_eye):
     """`expected` is what the release that wrote the folder gave, with and without the gate."""
-    photos = [*(drawn_eye(900 + grade, grade) for grade in range(5)), RETINA.read_bytes(), CAT.read_bytes()]
+    photos = [*(eye(900 + grade, grade) for grade in range(5)), RETINA.read_bytes(), CAT.read_bytes()]
     for gate, rows in zip((True, False), expected.values(), strict=True):
         for result, row in zip(Grader.load(folder, gate=gate).grade_many(photos, explain=True), rows, strict=True):
             heat = None if result.heat_map is None else float(result.heat_map.max())
             found = result.as_row() | {"heat": heat, "model": result.model.replace("builtin", "built-in")}
-            found["view"] = found["view"] if result.status == "graded" else None  # it matches a retake to its photo
-            assert found == pytest.approx(dict.fromkeys(COLUMNS) | row, abs=2e-3)
+            if result.status != "graded":
+                found["view"] = None  # a refused photo has since gained one, to match it to its retake
+            row = dict.fromkeys(COLUMNS) | row
+            assert {name: found[name] for name in row} == pytest.approx(row, abs=2e-3)
 
 
 @pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_model_folder_gives_the_results_that_it_gave(version):
     name = f"model-{version}"
     assert load_model(HERE / name).manifest.format == version
-    check_results(HERE / name, json.loads((HERE / f"results-{version}.json").read_text())[name])
+    eye = drawn_eye if version < 3 else lambda seed, grade: marked_eye(seed, grade)[0]
+    check_results(HERE / name, json.loads((HERE / f"results-{version}.json").read_text())[name], eye)
 
 
 def test_the_built_in_model_of_format_1(tmp_path):
