@@ -192,7 +192,7 @@ def survive_kills(files: Sequence[Path], scratch: Path) -> dict[str, int]:
                     server.kill()
         before_the_kill = len(acknowledged)
         running.enter_context(serving(store, *options))
-        eventually(lambda: any(archive.iterdir()))
+        eventually(lambda: len(list(archive.iterdir())) >= len(files) // 24)
         first_archive.kill()
         while_it_was_up = len(list(archive.iterdir()))
         acknowledged += storescu(files[before_the_kill:])

@@ -27,7 +27,13 @@ def in_own_network(test):
             pytest.skip(f"needs {', '.join(missing)}")
         if not shutil.which("unshare") or subprocess.run(rig.with_own_network("true"), check=False).returncode:
             pytest.skip("needs `unshare -rn`")
-        options = "-q", "--tb=short", "-pno:cacheprovider", f"--basetemp={fixtures['tmp_path']}", f"{__file__}::{test.__name__}"
+        options = (
+            "-q",
+            "--tb=short",
+            "-pno:cacheprovider",
+            f"--basetemp={fixtures['tmp_path']}",
+            f"{__file__}::{test.__name__}",
+        )
         command = rig.with_own_network(sys.executable, "-m", "pytest", *options)
         done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
         assert "1 passed" in done.stdout, done.stdout + done.stderr
