@@ -1,4 +1,4 @@
-"""Photos a second from storescu to graded, with reports going out, beside `retigrade grade`; or the kill test."""
+"""Photos a second from storescu to graded, beside `retigrade grade`; or the kill test."""
 
 import io
 import os
@@ -31,19 +31,31 @@ def rates(files: list[Path], scratch: Path) -> dict[str, float]:
         return seconds(lambda: run(*RETIGRADE, "grade", *photos, "--out", scratch / f"{len(photos)}.csv"))
 
     alone = (len(files) - 1) / (grading(*files) - grading(files[0]))
-    store = scratch / "store"
-    with rig.storescp(scratch / "archive"), rig.serving(store, rig.SEND_TO, "--send-after=2"):
+    with rig.storescp(scratch / "archive"):
+        served = serving_rate(files, scratch / "store")
+        reporting = serving_rate(files, scratch / "reporting", rig.SEND_TO, "--send-after=0.5")
+    return {
+        "grade, photos a second": alone,
+        "received and graded, photos a second": served,
+        "received and graded, share of grade's rate": served / alone,
+        "with every report delivered too, share of grade's rate": reporting / alone,
+    }
+
+
+def serving_rate(files: list[Path], store: Path, *options: str) -> float:
+    """Until nothing waits to be graded, written or sent."""
+
+    def is_done() -> bool:
+        pulse = rig.api(store, "/review/pulse")
+        outbox = pulse["outbox"] or {}
+        return not (pulse["waiting"] or outbox.get("unwritten") or outbox.get("waiting"))
+
+    with rig.serving(store, *options):
+        is_done()  # the port opens before the page is ready
         started = time.perf_counter()
         assert list(rig.storescu(files)) == files
-        received = time.perf_counter() - started
-        rig.eventually(lambda: not rig.api(store, "/review/pulse")["waiting"], 600, pause=0.1)
-        served = len(files) / (time.perf_counter() - started)
-    return {
-        "grade": alone,
-        "acknowledged": len(files) / received,
-        "received and graded": served,
-        "share of grade's rate": served / alone,
-    }
+        rig.eventually(is_done, 600, pause=0.1)
+        return len(files) / (time.perf_counter() - started)
 
 
 def main() -> None:

@@ -114,9 +114,11 @@ def write_report(statement: Statement, replaces: Earlier | None) -> tuple[bytes,
     own = next((photo for photo in photos if photo.study_uid == study_uid), None)
     first = as_dataset(subject)
     first.update(_reference(own or _as_reference(this)))
+    root = sr.ContainerContentItem(codes.REPORT, is_content_continuous=False)
+    root.ContentSequence = sr.ContentSequence([_text(codes.COMMENT, words.RESEARCH_NOTICE)])
     report = sr.EnhancedSR(
         evidence=[first, *map(_reference, photos)],
-        content=_content(statement),
+        content=root,
         series_instance_uid=series_uid,
         series_number=_SERIES_NUMBER,
         sop_instance_uid=this.instance_uid,
@@ -130,6 +132,8 @@ def write_report(statement: Statement, replaces: Earlier | None) -> tuple[bytes,
         coding_schemes=[CodingSchemeIdentificationItem(codes.PRIVATE_SCHEME, "Retigrade's own codes")],
         specific_character_set=None if str(statement).isascii() else "ISO_IR 192",
     )
+    # Only now: highdicom's copying and searching of the whole tree would double the time.
+    report.ContentSequence = _content(statement)
     if not own:
         del report.CurrentRequestedProcedureEvidenceSequence
     if statement.checked_by:  # highdicom would take only one person, and the time of writing for that of checking
@@ -183,10 +187,9 @@ def _person_name(typed: str) -> str:
     return plain.encode()[:63].decode(errors="ignore").strip() + "^"
 
 
-def _content(statement: Statement) -> sr.ContainerContentItem:
+def _content(statement: Statement) -> sr.ContentSequence:
     checked = words.checked_notice(", ".join(statement.checked_by))
     comments = (checked, *statement.comments, words.RESEARCH_NOTICE, words.SCOPE_NOTICE)
-    root = sr.ContainerContentItem(codes.REPORT, is_content_continuous=False)
     items = [
         *_observers(statement),
         sr.CodeContentItem(codes.RECOMMENDATION, statement.action, _CONTAINS),
@@ -194,8 +197,7 @@ def _content(statement: Statement) -> sr.ContainerContentItem:
         *map(_findings, statement.sections),
         *(_text(codes.COMMENT, comment) for comment in comments),
     ]
-    root.ContentSequence = sr.ContentSequence(items)
-    return root
+    return sr.ContentSequence(items)
 
 
 def _observers(statement: Statement) -> Iterator[sr.ContentItem]:
