@@ -65,7 +65,7 @@ def _sending(store: Store, ways: Ways) -> Iterator[Callable[[], Mapping[str, Any
         if not ways.archive:  # it must still forget the patients that are deleted
             log.warning("Without --send-to, this store's reports wait")
             with _repeating("Outbox", outbox.follow):
-                yield None
+                yield lambda: outbox.status() | {"archive": "the archive", "error": "serve runs without --send-to"}
             return
         courier = Courier(outbox, ways.archive)
 
@@ -74,7 +74,8 @@ def _sending(store: Store, ways: Ways) -> Iterator[Callable[[], Mapping[str, Any
             return _SECONDS_BETWEEN_CALLS if courier.error else None
 
         log.info("Reports go to %s%s", ways.archive, ", over TLS" if ways.archive.tls else "")
-        with _repeating("Outbox", lambda: 0 if outbox.write_due() else None), _repeating("Archive", deliver):
+        writing = _repeating("Outbox", lambda: 0 if outbox.write_due() else None)
+        with writing, _repeating("Archive", deliver), closing(courier):
             yield courier.status
 
 

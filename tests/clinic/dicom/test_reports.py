@@ -1,4 +1,6 @@
 import io
+import socket
+import threading
 import time
 from contextlib import contextmanager
 
@@ -265,3 +267,16 @@ def test_over_tls_only_a_trusted_archive_gets_a_report(clinic, shoot, certificat
             tls = Certificates(*certificates["ours"], archive_ca=certificates[trusted][0]).for_sending()
             Courier(clinic.outbox, Archive("ARCHIVE", "127.0.0.1", port, tls)).deliver()
             assert len(received) == count
+
+
+def test_closing_does_not_wait_for_a_silent_archive(clinic, shoot, monkeypatch):
+    monkeypatch.setattr("retigrade.clinic.dicom.courier._SECONDS_TO_ANSWER", 600)
+    clinic.take(shoot())
+    clinic.write()
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        courier = Courier(clinic.outbox, Archive("ARCHIVE", *silent.getsockname()))
+        (sending := threading.Thread(target=courier.deliver, daemon=True)).start()
+        with silent.accept()[0]:
+            courier.close()
+            eventually(lambda: not sending.is_alive())
+    assert courier.status()["waiting"] == 1

@@ -2,6 +2,7 @@
 
 import io
 import socket
+from contextlib import suppress
 from typing import Any
 
 from pydicom import dcmread, uid
@@ -28,6 +29,8 @@ class Courier:
         self._entity.add_requested_context(REPORT_CLASS, [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
         self._entity.connection_timeout = _SECONDS_TO_CONNECT
         self._entity.acse_timeout = self._entity.dimse_timeout = _SECONDS_TO_ANSWER
+        self._connection: socket.socket | None = None
+        self._is_closed = False
         #: Why the archive could not be reached when it was last tried.
         self.error: str | None = None
 
@@ -56,6 +59,21 @@ class Courier:
         status = self._outbox.status()
         return status | {"archive": str(self._archive), "error": self.error or status["error"]}
 
+    def close(self) -> None:
+        """Hang up, from any thread: the process could not end while pynetdicom waits for a silent archive."""
+        self._is_closed = True
+        if self._connection:
+            with suppress(OSError):
+                self._connection.shutdown(socket.SHUT_RDWR)
+
+    def _connected(self, event: evt.Event) -> None:
+        transport: Any = event.assoc.dul.socket
+        self._connection = transport.socket
+        transport.socket.settimeout(_SECONDS_TO_ANSWER)  # pynetdicom would wait for ever for the rest of a message
+        transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if self._is_closed:
+            self.close()
+
     def _associate(self) -> Association:
         archive = self._archive
         association = self._entity.associate(
@@ -63,7 +81,7 @@ class Courier:
             archive.port,
             ae_title=archive.ae_title,
             tls_args=(archive.tls, archive.host) if archive.tls else None,
-            evt_handlers=[(evt.EVT_CONN_OPEN, _tune)],
+            evt_handlers=[(evt.EVT_CONN_OPEN, self._connected)],
         )
         if association.is_established:
             return association
@@ -75,18 +93,12 @@ class Courier:
 
     def _note(self, problem: str | None) -> None:
         error = problem and f"cannot send to {self._archive}: {problem}"
-        if error != self.error:
+        if error != self.error and not self._is_closed:
             if error:
                 log.warning("Outbox: %s. Reports wait, and are tried again", error)
             else:
                 log.info("Outbox: %s answers again", self._archive)
         self.error = error
-
-
-def _tune(event: evt.Event) -> None:
-    connection: socket.socket = event.assoc.dul.socket.socket  # type: ignore[union-attr, assignment]
-    connection.settimeout(_SECONDS_TO_ANSWER)  # pynetdicom would wait for ever for the rest of a message
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def _send(association: Association, report: Waiting) -> str | None:
