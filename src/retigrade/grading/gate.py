@@ -31,6 +31,7 @@ _LEAST_COVERAGE = 0.55  # cameras that cut off the top and bottom leave over 0.7
 _LEAST_COLOUR = 1.5
 _DARK_LEVEL = 24
 _PLAINLY_REFERABLE = 0.9
+_LIKELY_REFERABLE = 0.5  # above the referral threshold, which a dark photo's noise often reaches
 _QUALITY_WITHOUT_DISC = 0.95
 
 
@@ -70,7 +71,7 @@ def shows_plain_disease(found: Findings, fault: str, thresholds: Mapping[str, fl
 
 def is_replaceable(found: Findings, fault: str, thresholds: Mapping[str, float]) -> bool:
     """Whether a refused picture shows no sign of disease, nor more of the retina than a good photo would."""
-    has_signs = _has_lesions(found, thresholds) and (found.p_refer or 0) >= (found.referral_threshold or 0)
+    has_signs = _has_lesions(found, thresholds) and (found.p_refer or 0) >= _LIKELY_REFERABLE
     return not has_signs and fault not in ("several", "widefield")
 
 

@@ -56,12 +56,17 @@ class Heads(nn.Module):
         if self.lesions_to_grade:
             outputs["grade"] = grade + self.lesions_to_grade(_evidence(outputs["lesions"]))
         if self.macula_to_oedema:
-            exudates = outputs["lesions"][:, _EXUDATES, None]
-            near_fovea = exudates - _beyond_macula(outputs["landmarks"].detach())
-            outputs["oedema"] = outputs["oedema"] + self.macula_to_oedema(
-                _evidence(torch.cat([exudates, near_fovea], 1))
-            )
+            exudates = torch.cat([outputs["lesions"][:, _EXUDATES, None], _macular_exudates(outputs)], 1)
+            outputs["oedema"] = outputs["oedema"] + self.macula_to_oedema(_evidence(exudates))
         return outputs
+
+
+def oedema_by_definition(outputs: Outputs) -> Tensor:
+    """The mean of the oedema head's logit and that of the strongest exudates near the fovea.
+
+    The head learns from few photos, and soon fits them too well to heed the maps. They hold up better at other clinics.
+    """
+    return (outputs["oedema"] + _strongest(_macular_exudates(outputs))) / 2
 
 
 def cell_centres(maps: Tensor) -> Tensor:
@@ -76,6 +81,10 @@ def peaks(maps: Tensor) -> Tensor:
     return (weights[:, :, None] * cell_centres(maps).flatten(1)).sum(3)
 
 
+def _macular_exudates(outputs: Outputs) -> Tensor:
+    return outputs["lesions"][:, _EXUDATES, None] - _beyond_macula(outputs["landmarks"].detach())
+
+
 def _beyond_macula(landmarks: Tensor) -> Tensor:
     """What is taken off a logit: nothing at the fovea, and much past a disc diameter from it."""
     fovea = peaks(landmarks[:, _FOVEA, None])[:, 0, :, None, None]
@@ -85,9 +94,12 @@ def _beyond_macula(landmarks: Tensor) -> Tensor:
 
 def _evidence(maps: Tensor) -> Tensor:
     """Two numbers for each map: how sure its strongest cells are, and how much it finds in all."""
+    return torch.cat([_strongest(maps) / 3, (1 + maps.flatten(2).sigmoid().sum(2)).log() / 2 - 1], dim=1)
+
+
+def _strongest(maps: Tensor) -> Tensor:
     cells = maps.flatten(2)
-    strongest = cells.topk(min(_STRONGEST_CELLS, cells.shape[2])).values.mean(2)
-    return torch.cat([strongest / 3, (1 + cells.sigmoid().sum(2)).log() / 2 - 1], dim=1)
+    return cells.topk(min(_STRONGEST_CELLS, cells.shape[2])).values.mean(2)
 
 
 def _map_head(width: int, channels: int) -> nn.Module:

@@ -14,6 +14,8 @@ _FAULT_STEPS = 3000
 _HAZE_PENALTY = 25
 # In Mahalanobis distances of the most unusual real photo; the rest is room for other cameras.
 _FARTHEST = 1.4
+_DOUBTED_SHARE = 0.002  # of clear photos
+_DOUBT_STEEPNESS = 20
 
 
 class QualityHead(nn.Module):
@@ -26,6 +28,7 @@ class QualityHead(nn.Module):
     centre: Tensor
     spread: Tensor
     whitening: Tensor
+    most_doubt: Tensor
 
     def __init__(self, real: Tensor) -> None:
         """Take the features of real photos."""
@@ -37,6 +40,7 @@ class QualityHead(nn.Module):
         variances, directions = torch.linalg.eigh(standard.T.cov() + 0.1 * torch.eye(count))
         whitening = directions / variances.sqrt()
         self.register_buffer("whitening", whitening / (standard @ whitening).norm(dim=1).max())
+        self.register_buffer("most_doubt", torch.tensor(0.5))
         self.faults = nn.Sequential(
             nn.Dropout(0.1), nn.Linear(count, 128), nn.ReLU(), nn.Linear(128, len(QUALITY_CLASSES))
         )
@@ -48,7 +52,9 @@ class QualityHead(nn.Module):
         distance = (standard @ self.whitening).norm(dim=1, keepdim=True)
         chances: Tensor = self.faults(standard).softmax(1)
         one_hot = torch.eye(len(QUALITY_CLASSES))
-        for fault, logit in ((NOT_FUNDUS, 20 * (distance - _FARTHEST)), (BLURRED, self.haze(standard))):
+        doubt = _DOUBT_STEEPNESS * (chances[:, NOT_FUNDUS, None] / self.most_doubt - 1)
+        judges = ((NOT_FUNDUS, 20 * (distance - _FARTHEST)), (BLURRED, self.haze(standard)), (NOT_FUNDUS, doubt))
+        for fault, logit in judges:
             chances = chances + chances[:, :1] * logit.sigmoid() * (one_hot[fault] - one_hot[GRADABLE])
         return chances
 
@@ -62,6 +68,12 @@ class QualityHead(nn.Module):
             functional.cross_entropy(self.faults(standard[batch]), classes[batch], label_smoothing=0.01).backward()
             optimizer.step()
             schedule.step()
+
+    @torch.no_grad()
+    def fit_doubt(self, held_out: Tensor) -> None:
+        """Real pictures that are no ordinary fundus differ from generated ones, so a little doubt must be enough."""
+        doubts = self.faults.eval()(self._standard(held_out)).softmax(1)[:, NOT_FUNDUS]
+        self.most_doubt = doubts.quantile(1 - _DOUBTED_SHARE).clamp(0.1, 0.5)
 
     def fit_haze(self, features: Tensor, haziness: Tensor) -> None:
         """Ridge logistic regression."""

@@ -20,6 +20,7 @@ from retigrade.models.manifest import HEAT_FILE, NETWORK_FILE
 from retigrade.models.tasks import TASKS
 from retigrade.photos.picture import Pixels
 from retigrade.training.hardware import unfuse_attention
+from retigrade.training.networks.heads import oedema_by_definition
 from retigrade.training.networks.network import Network, as_batch
 from retigrade.training.networks.quality_head import QualityHead, quality_features
 from retigrade.training.publishing.token_maps import last_block, token_maps
@@ -46,7 +47,10 @@ class Deployed(nn.Module):
             features, stages = network.trunk(photos)
         if self.quality:
             outputs["quality"] = self.quality(quality_features(photos, stages))
-        outputs |= {TASKS[name].tensor: logits for name, logits in network.outputs(features, stages).items()}
+        answers = network.outputs(features, stages)
+        if network.heads and network.heads.macula_to_oedema:
+            answers["oedema"] = oedema_by_definition(answers)
+        outputs |= {TASKS[name].tensor: logits for name, logits in answers.items()}
         if self.has_class_maps:
             outputs["class_maps"] = _class_maps(network.backbone, features)
         return outputs
