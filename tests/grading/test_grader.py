@@ -6,7 +6,7 @@ from samples import RETINA, SKIMAGE_DATA, encoded
 
 from retigrade import Grader
 from retigrade.grading.findings import Findings
-from retigrade.grading.gate import anatomy_fault
+from retigrade.grading.gate import anatomy_fault, is_replaceable
 from retigrade.grading.probabilities import choose_grade
 
 OTHER_PICTURES = sorted(path for path in SKIMAGE_DATA.iterdir() if path.suffix in (".png", ".jpg") and path != RETINA)
@@ -106,6 +106,14 @@ def test_a_view_with_neither_disc_nor_macula_is_a_retake(grader):
 )
 def test_without_a_disc_only_a_clear_macula_passes(disc, fovea, quality, fault):
     assert anatomy_fault(Findings(status="graded", view="other", disc=disc, fovea=fovea, quality=quality)) == fault
+
+
+def test_a_retake_may_replace_a_poor_photo_only_if_it_shows_no_disease(grader, retina):
+    assert grader.grade(cv2.GaussianBlur(retina, (0, 0), 12)).replaceable
+    assert not grader.grade(np.hstack([retina, retina])).replaceable
+    lesions = {"strengths": {"haemorrhages": 0.9}, "status": "graded"}
+    likely, unlikely = (Findings(probabilities=(1 - p, 0, p, 0, 0), **lesions) for p in (0.6, 0.3))
+    assert [is_replaceable(found, "dark", {"haemorrhages": 0.8}) for found in (likely, unlikely)] == [False, True]
 
 
 def test_a_poor_photo_with_plain_disease_is_referred(grader, severe_photos):
