@@ -63,7 +63,9 @@ def test_a_letter_names_who_checked_it():
 
 def test_a_referral_that_neither_eye_explains_says_why():
     (found,) = group_visits([photo("left"), photo("right"), photo(None, grade=3)])
-    assert "could not be matched for certain" in text_of(letter_pdf(found))
+    text = text_of(letter_pdf(found))
+    assert "could not be matched for certain" in text
+    assert "could be of either eye. Severe diabetic retinopathy" in text
 
 
 @pytest.mark.parametrize(
@@ -109,7 +111,8 @@ def test_dicom_names_are_set_in_their_spoken_order():
 def test_the_fullest_letter_fits_on_us_letter_paper_too():
     worst = {"grade": 2, "oedema": True, "laser_scars": True, "urgent": True}
     name = "=".join(letter * 31 + "^" + letter * 32 for letter in "WЖ山")
-    pdf = letter_pdf(visit(worst, worst, patient="W" * 300, name=name), "W" * 300, {"left": RETINA, "right": RETINA})
+    (full,) = group_visits(photo(eye, "W" * 300, name, **worst) for eye in ("left", "right", None))
+    pdf = letter_pdf(full, "W" * 300, {"left": RETINA, "right": RETINA})
     boxes = subprocess.run(["pdftotext", "-bbox", "-", "-"], input=pdf, capture_output=True, check=True).stdout
     assert b">out.<" in boxes
     assert max(map(float, re.findall(rb'yMax="([\d.]+)"', boxes))) < 11 * 72
@@ -124,5 +127,6 @@ def test_a_folder_of_letters_keeps_namesakes_apart_and_earlier_letters(tmp_path,
     assert sorted((tmp_path / "letters").glob("*.pdf")) == sorted(earlier + written)
     assert [path.name[:-13] for path in written] == ["10_2026-01-05", "10_2026-01-05", "unplaced_x"]
     assert PdfReader(written[0]).pages[0].get_contents().get_data().count(b" Do") == 2
+    assert [re.search(r"Source (\w+)", text_of(path.read_bytes()))[1] for path in written[:2]] == ["a", "b"]
     assert stat.S_IMODE(written[0].stat().st_mode) == 0o600
     assert "No letter for 1 photo with no patient" in caplog.text

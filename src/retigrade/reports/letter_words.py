@@ -94,6 +94,13 @@ def eye_findings(eye: EyeState) -> Iterator[str]:
         yield "This eye is referred as a precaution."
 
 
+def unknown_eye(visit: Visit) -> EyeState:
+    """The photos that are not known to show either eye, with the findings of the most urgent."""
+    if not (photos := tuple(photo for photo in visit.photos if photo.eye is None)):
+        return EyeState()
+    return EyeState(photos[0].status, photos[0].action, photos[0].grade, photos[0].oedema, photos)
+
+
 def doubt(visit: Visit) -> str | None:
     """Why the action is sterner than either eye explains. The decision's own reasons may name other people's files."""
     eyes, action = (visit.left, visit.right), visit.decision.action

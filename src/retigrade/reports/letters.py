@@ -26,6 +26,7 @@ LETTERS = FolderKind("letters")
 
 # In millimetres. All of it also fits US Letter paper, which is 18 mm shorter.
 _MARGIN, _WIDTH, _GAP, _LABEL_WIDTH, _PICTURE_HEIGHT, _NOTICES_TOP = 20, 170, 8, 30, 52, 240
+_ROOM_FOR_FINDINGS = 64
 _PICTURE_PIXELS = 400
 _LONGEST_DETAIL = 100
 _COLOURS = {"refer": (176, 32, 32), "retake": (158, 92, 0), "routine": (22, 104, 62)}
@@ -57,7 +58,11 @@ def letter_pdf(visit: Visit, checked_by: str | None = None, pictures: Mapping[Ey
         sheet.set_y(top)
         _eye(sheet, eye, state, (pictures or {}).get(eye), _MARGIN + column * (width + _GAP), width)
         bottoms.append(sheet.y)
-    sheet.set_y(max(*bottoms, _NOTICES_TOP - 4) + 4)
+    sheet.set_y(max(bottoms) + 2)
+    if (unknown := words.unknown_eye(visit)).photos:
+        found = " ".join(words.eye_findings(unknown))
+        sheet.say(f"One photograph could be of either eye. {found}", left=_MARGIN, width=_WIDTH)
+    sheet.set_y(max(sheet.y + 2, _NOTICES_TOP))
     _notices(sheet, checked_by)
     if sheet.unprintable:
         characters = counted(len(sheet.unprintable), "character")
@@ -103,6 +108,7 @@ def _identify(sheet: Sheet, visit: Visit) -> None:
         "Name": disagree if len(names) > 1 else [spoken for name in names for spoken in words.spoken_names(name)][:3],
         "Date of birth": disagree if len(births) > 1 else [as_date(birth) or birth for birth in births],
         "Patient ID": [visit.patient or f"Not known. The photograph is {Path(visit.photos[0].file or '').name}"],
+        "Source": [source] if (source := _source(visit)) else [],
         "Visit": [visit.name] if visit.name else [],
         "Letter written": [date.today().isoformat()],
     }
@@ -118,6 +124,14 @@ def _identify(sheet: Sheet, visit: Visit) -> None:
     if sheet.unprintable:
         warning = "Some characters could not be printed, and are shown by their numbers in square brackets."
         sheet.say(warning, 9, left=_MARGIN, width=_WIDTH, bold=True)
+
+
+def _source(visit: Visit) -> str | None:
+    """Whose numbering the id follows: two clinics may each have a patient 10."""
+    known = [photo.acquisition for photo in visit.photos]
+    if all(photo.is_only_named for photo in known):
+        return "/".join(known[0].folder.split("/")[-2:])
+    return next(filter(None, (photo.source or photo.header.issuer for photo in known)), None)
 
 
 def _next_step(sheet: Sheet, visit: Visit) -> None:
@@ -147,7 +161,9 @@ def _eye(sheet: Sheet, eye: Eye, state: EyeState, photo: PhotoSource | None, lef
             pass
         else:
             # A crowded page takes the room from the pictures.
-            height = min(_PICTURE_HEIGHT, _NOTICES_TOP - 52 - sheet.y, width * pixels.shape[0] / pixels.shape[1])
+            height = min(
+                _PICTURE_HEIGHT, _NOTICES_TOP - _ROOM_FOR_FINDINGS - sheet.y, width * pixels.shape[0] / pixels.shape[1]
+            )
             if height > 10:
                 sheet.image(io.BytesIO(as_jpeg(pixels)), left, sheet.y, h=height, alt_text=f"The {eye} retina")
                 sheet.ln(height + 2)

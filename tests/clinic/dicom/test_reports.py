@@ -186,13 +186,14 @@ def test_a_careless_header_still_gives_a_valid_report(clinic, shoot):
     careless = {"PatientBirthDate": "1960-01-02", "PatientSex": "male", "StudyTime": "25:61", "StudyID": "x" * 30}
     photo = shoot(eye="", **careless)
     del photo.AccessionNumber, photo.PatientName, photo.SeriesInstanceUID
-    clinic.take(photo, None)
+    clinic.take(photo, 2)
     (report,) = clinic.reports()
     assert (report.PatientBirthDate, report.StudyInstanceUID, action(report)) == (
         "19600102",
         photo.StudyInstanceUID,
-        "RETAKE",
+        "REFER",
     )
+    assert "Unknown eye: Moderate" in words(report)
 
 
 def test_deleting_photos_changes_no_record_and_leaves_no_name(clinic, shoot):

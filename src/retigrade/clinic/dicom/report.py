@@ -45,7 +45,7 @@ class _Photo:
 @dataclass(frozen=True)
 class _Section:
     eye: Eye | None
-    finding: Code | None
+    finding: Code
     oedema: bool | None
     sentences: tuple[str, ...]
     #: One that is not DICOM can only be named, by its file.
@@ -70,8 +70,8 @@ class Statement:
         """What a visit's report says now."""
         visit = stored.visit
         sections = [_eye_section("right", visit.right), _eye_section("left", visit.left)]
-        if unsided := [photo for photo in visit.photos if photo.eye is None]:
-            sections.append(_Section(None, None, None, ("It is not known which eye these show.",), _cited(unsided)))
+        if (unknown := words.unknown_eye(visit)).photos:
+            sections.append(_eye_section(None, unknown))
         step = words.next_step(visit)
         comments = {
             "Graders disagree. The most cautious review stands until arbitration.": stored.disputed,
@@ -144,7 +144,7 @@ def write_report(statement: Statement, replaces: Earlier | None) -> tuple[bytes,
     return file.getvalue(), this
 
 
-def _eye_section(eye: Eye, state: EyeState) -> _Section:
+def _eye_section(eye: Eye | None, state: EyeState) -> _Section:
     not_graded = codes.NOT_GRADED["ungradable" if state.photos else "missing"]
     finding = not_graded if state.grade is None else codes.GRADES[state.grade]
     oedema = state.oedema if state.oedema or state.grade is not None else None
@@ -214,16 +214,16 @@ def _observers(statement: Statement) -> Iterator[sr.ContentItem]:
 
 def _findings(section: _Section) -> sr.ContainerContentItem:
     site = sr.CodeContentItem(codes.FINDING_SITE, codes.EYE, _MODIFIER)
-    items: list[sr.ContentItem] = [site]
-    if section.eye and section.finding:
-        site.ContentSequence = sr.ContentSequence(
-            [sr.CodeContentItem(codes.LATERALITY, codes.SIDES[section.eye], _MODIFIER)]
-        )
-        items.append(sr.CodeContentItem(codes.FINDING, section.finding, _CONTAINS))
-        items.append(sr.CodeContentItem(codes.MACULAR_OEDEMA, codes.PRESENCE[section.oedema], _CONTAINS))
-    # A viewer may not show the site's modifier, so the words name the eye too.
-    sentences = " ".join(section.sentences)
-    items.append(_text(codes.FINDING, f"{section.eye.capitalize()} eye: {sentences}" if section.eye else sentences))
+    if section.eye:
+        side = sr.CodeContentItem(codes.LATERALITY, codes.SIDES[section.eye], _MODIFIER)
+        site.ContentSequence = sr.ContentSequence([side])
+    items = [
+        site,
+        sr.CodeContentItem(codes.FINDING, section.finding, _CONTAINS),
+        sr.CodeContentItem(codes.MACULAR_OEDEMA, codes.PRESENCE[section.oedema], _CONTAINS),
+        # A viewer may not show the site's modifier, so the words name the eye too.
+        _text(codes.FINDING, f"{(section.eye or 'unknown').capitalize()} eye: {' '.join(section.sentences)}"),
+    ]
     for photo in section.photos:
         if isinstance(photo, str):
             items.append(_text(codes.COMMENT, f"From the file {photo}"))
