@@ -6,7 +6,7 @@ from pathlib import Path
 
 from common import parser
 
-SCRIPTS = ("grading_speed", "web_speed", "training_speed", "federation_overhead", "scale")
+SCRIPTS = ("grading_speed", "web_speed", "clinic_speed", "training_speed", "federation_overhead", "scale")
 
 
 def main() -> None:

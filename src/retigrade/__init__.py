@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from retigrade.datasets.records import TableOptions
     from retigrade.errors import RetigradeError
     from retigrade.evaluation.ensembling import ensemble
+    from retigrade.evaluation.evaluate import evaluate
     from retigrade.evaluation.recalibrate import calibrate
     from retigrade.federation.simulation import simulate
-    from retigrade.reports.evaluation import evaluate
     from retigrade.screening.grader import Grader
     from retigrade.screening.result import Result
     from retigrade.training.run import train
@@ -41,7 +41,7 @@ _HOMES = {
     "calibrate": "evaluation.recalibrate",
     "check": "datasets.audit",
     "ensemble": "evaluation.ensembling",
-    "evaluate": "reports.evaluation",
+    "evaluate": "evaluation.evaluate",
     "simulate": "federation.simulation",
     "train": "training.run",
 }
