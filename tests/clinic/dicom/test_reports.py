@@ -175,10 +175,20 @@ def test_an_id_guessed_from_a_name_is_held_but_one_from_the_users_pattern_goes(t
     for pattern, sent in ((None, []), (r"(?P<patient>\d+)_(?P<eye>left|right)", ["10"])):
         with Store(tmp_path / str(len(sent)), compile_name_pattern(pattern)) as store:
             clinic = Clinic(store)
-            clinic.take(encoded(drawn_eye(0), "JPEG"), name="10_left.jpg")
+            photo = clinic.take(encoded(drawn_eye(0), "JPEG"), name="10_left.jpg")
             clinic.take(encoded(drawn_eye(1), "JPEG"), name="unplaced.jpg")
             assert [report.PatientID for report in clinic.reports()] == sent
-            assert clinic.outbox.status()["held"] == 1 - len(sent)
+            assert clinic.outbox.status()["held_patients"] == ([] if sent else ["10"])
+            store.correct(photo, "Grader A", confirms_id=True)
+            assert [report.PatientID for report in clinic.reports()] == ([] if sent else ["10"])
+            assert not clinic.outbox.status()["held"]
+
+
+def test_setting_the_only_photo_aside_withdraws_the_result(clinic, shoot):
+    photo = clinic.take(shoot(), 2)
+    clinic.reports()
+    clinic.store.correct(photo, "Grader A", set_aside=True)
+    assert [action(report) for report in clinic.reports()] == ["WITHDRAWN"]
 
 
 @pytest.mark.filterwarnings("ignore:Invalid value", "ignore:The value length")

@@ -117,14 +117,15 @@ class Outbox:
         )
 
     def status(self) -> dict[str, Any]:
-        """For the page: how many reports wait, the first of them, and how many visits have no patient to send to."""
+        """For the page: how many reports wait and how many visits are held back, with the first of each."""
         reports = self._rows(
             "SELECT patient, day AS visit, verified, attempts, error, written FROM reports ORDER BY id LIMIT ?",
             _AT_ONCE,
         )
+        guessed = self._rows("SELECT held FROM visits WHERE held IS NOT NULL ORDER BY id DESC LIMIT ?", _AT_ONCE)
         waiting, held, unwritten, error = self._rows(
-            """SELECT (SELECT count(*) FROM reports), (SELECT count(*) FROM visits WHERE held), count(*), max(error)
-               FROM visits WHERE due IS NOT NULL"""
+            """SELECT (SELECT count(*) FROM reports), (SELECT count(*) FROM visits WHERE held IS NOT NULL),
+               count(*), max(error) FROM visits WHERE due IS NOT NULL"""
         )[0]
         return {
             "waiting": waiting,
@@ -133,6 +134,7 @@ class Outbox:
             "oldest": reports[0]["written"] if reports else None,
             "error": error or next((report["error"] for report in reports if report["error"]), None),
             "reports": [{**report, "verified": bool(report["verified"])} for report in reports],
+            "held_patients": [patient for (patient,) in guessed],
         }
 
     def _see_to(self, row: sqlite3.Row, now: float) -> None:
@@ -148,7 +150,7 @@ class Outbox:
         with self._transaction() as database:
             unchanged = database.execute(
                 "UPDATE visits SET due = NULL, error = NULL, held = ?, latest = ? WHERE id = ? AND changed = ?",
-                [update.is_held, update.latest and json.dumps(asdict(update.latest)), row["id"], row["changed"]],
+                [update.held, update.latest and json.dumps(asdict(update.latest)), row["id"], row["changed"]],
             )
             if unchanged.rowcount:
                 database.executemany(

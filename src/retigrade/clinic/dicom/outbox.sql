@@ -7,12 +7,12 @@ CREATE TABLE visits (
     id INTEGER PRIMARY KEY,  -- the store's
     changed REAL NOT NULL,
     due REAL,                -- when to see whether it needs a report; NULL if it has been seen to
-    held INTEGER NOT NULL DEFAULT 0,
+    held TEXT,               -- the patient's id, while it is only a guess
     error TEXT,
     latest TEXT              -- its latest report's patient, study and UIDs, as JSON
 );
 CREATE INDEX visits_due ON visits (due) WHERE due IS NOT NULL;
-CREATE INDEX visits_held ON visits (held) WHERE held;
+CREATE INDEX visits_held ON visits (id) WHERE held IS NOT NULL;
 
 -- Written, and not yet acknowledged by the archive.
 CREATE TABLE reports (

@@ -28,7 +28,7 @@ _PRODUCT, _VERSION = "Retigrade", version("retigrade")
 _DEVICE_UID = "2.25.55816656568070173703098538916456774915"
 _SERIES_NUMBER = 9000  # after the camera's
 _WITHDRAWN = (
-    "The earlier result is withdrawn, because its photographs were moved to another patient or visit. "
+    "The earlier result is withdrawn, because its photographs were moved to another patient or visit, or set aside. "
     "Do not rely on it. This report holds no result, and is not an all-clear."
 )
 _CONTAINS, _CONTEXT, _MODIFIER = "CONTAINS", "HAS OBS CONTEXT", "HAS CONCEPT MOD"

@@ -44,13 +44,15 @@ def subject_of(stored: StoredVisit, earlier: Earlier | None) -> Attributes | Non
     None if the patient is unknown, or was only guessed from a file's name: 10_left.jpg need not be the archive's
     patient 10.
     """
+    if not stored.visit.patient:  # a photo that is set aside still has its old header
+        return None
     for photo in sorted(stored.photos, key=lambda photo: (photo.in_conflict, photo.id)):
         if _came_in_this_name(photo):
             header = dcmread(photo.path, stop_before_pixels=True, force=True)
             return _cleaned({keyword: str(header.get(keyword) or "") for keyword in (*_IDENTIFIERS, *_DETAILS)})
     known = [photo.acquisition for photo in stored.photos]
     vouched = [photo for photo in known if photo.patient and photo.origins.get("patient") != "name"]
-    if not vouched or not stored.visit.patient:
+    if not vouched:
         return None
     subject = {"PatientID": vouched[0].patient or "", "StudyDate": stored.visit.name or ""}
     if all(photo.header_key in (None, photo.patient_key) for photo in known):

@@ -15,8 +15,8 @@ class Update:
 
     reports: list[tuple[Statement, bytes]]
     latest: Earlier | None
-    #: The visit has a patient, but none that the archive would know.
-    is_held: bool = False
+    #: The patient's id, where the archive may know someone else by it.
+    held: str | None = None
 
 
 def update_for(store: Store, stored: StoredVisit | None, latest: Earlier | None) -> Update:
@@ -37,9 +37,8 @@ def update_for(store: Store, stored: StoredVisit | None, latest: Earlier | None)
             replaces = latest if latest and is_same_patient(latest.subject, statement.subject) else None
             file, latest = write_report(statement, replaces)
             reports.append((statement, file))
-    return Update(
-        reports, latest and replace(latest, basis=basis), bool(stored and stored.visit.patient and not subject)
-    )
+    held = stored.visit.patient if stored and not subject else None
+    return Update(reports, latest and replace(latest, basis=basis), held)
 
 
 def _basis(stored: StoredVisit) -> dict[str, str]:
