@@ -184,6 +184,14 @@ def test_an_id_guessed_from_a_name_is_held_but_one_from_the_users_pattern_goes(t
             assert not clinic.outbox.status()["held"]
 
 
+def test_a_corrected_date_withdraws_nothing(clinic, shoot):
+    photo = clinic.take(shoot(), 2)
+    (first,) = clinic.reports()
+    clinic.store.correct(photo, "Grader A", visit="2026-01-06", eye="right")
+    (second,) = clinic.reports()
+    assert (action(second), listed_in(second, REPLACES)) == ("REFER", [first.SOPInstanceUID])
+
+
 def test_setting_the_only_photo_aside_withdraws_the_result(clinic, shoot):
     photo = clinic.take(shoot(), 2)
     clinic.reports()

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from retigrade.clinic.dicom.report import Statement
 from retigrade.clinic.dicom.subject import Earlier
-from retigrade.clinic.dicom.succession import update_for
+from retigrade.clinic.dicom.succession import heir_of, update_for
 from retigrade.clinic.store import NotStoredError, Store, StoredVisit
 from retigrade.errors import RetigradeError
 from retigrade.photos.header import as_date
@@ -79,6 +79,8 @@ class Outbox:
                            ON CONFLICT (id) DO UPDATE SET changed = excluded.changed, due = excluded.due""",
                         [change.visit, changed, changed + min(_SECONDS_TO_FIRST_LOOK, self._quiet_seconds)],
                     )
+                    if change.state == "emptied":
+                        self._bequeath(database, change.visit)
                 database.execute("UPDATE feed SET revision = ?", [changes[-1].revision])
 
     def write_due(self, now: float | None = None) -> bool:
@@ -136,6 +138,13 @@ class Outbox:
             "reports": [{**report, "verified": bool(report["verified"])} for report in reports],
             "held_patients": [patient for (patient,) in guessed],
         }
+
+    def _bequeath(self, database: sqlite3.Connection, emptied: int) -> None:
+        """Let the heir's first report replace the emptied visit's, which then need not be withdrawn."""
+        (latest,) = database.execute("SELECT latest FROM visits WHERE id = ?", [emptied]).fetchone()
+        heir = latest and heir_of(self._store, Earlier(**json.loads(latest)))
+        if database.execute("UPDATE visits SET latest = ? WHERE id = ? AND latest IS NULL", [latest, heir]).rowcount:
+            database.execute("UPDATE visits SET latest = NULL WHERE id = ?", [emptied])
 
     def _see_to(self, row: sqlite3.Row, now: float) -> None:
         stored = None

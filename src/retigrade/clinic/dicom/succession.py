@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from retigrade.clinic.dicom.report import Statement, write_report
@@ -39,6 +40,16 @@ def update_for(store: Store, stored: StoredVisit | None, latest: Earlier | None)
             reports.append((statement, file))
     held = stored.visit.patient if stored and not subject else None
     return Update(reports, latest and replace(latest, basis=basis), held)
+
+
+def heir_of(store: Store, latest: Earlier) -> int | None:
+    """The visit that an emptied one's photos are in now, if it is the same patient's, as when a date is corrected."""
+    for photo in latest.basis:
+        with suppress(NotStoredError):
+            stored = store.photo(int(photo))
+            if not stored.set_aside and stored.acquisition.patient == latest.subject["PatientID"]:
+                return stored.visit
+    return None
 
 
 def _basis(stored: StoredVisit) -> dict[str, str]:
