@@ -129,7 +129,7 @@ class Row:
 
 
 def open_table(path: Path, options: TableOptions, needs: str) -> Table:
-    """Find the one sheet with a column of photos and one in the role `needs`: `grade` or `patient`.
+    """Find the one sheet with columns for the photo and the role `needs`: `grade`, `patient` or `prediction`.
 
     Findings can stand in for a grade. A hidden sheet is read only if it is asked for. Raises DataError.
     """
@@ -151,10 +151,11 @@ def open_table(path: Path, options: TableOptions, needs: str) -> Table:
     if not top:
         raise DataError(f"{path}: the table is empty.{hint}")
     number, cells = max(top, key=lambda line: sum(map(bool, line[1])))
+    if hasattr(options, f"{needs}_column"):
+        hint = f" Name yours with --image-column and --{needs}-column; where each eye has one, as LEFT,RIGHT.{hint}"
     raise DataError(
         f"{path}, row {number}: expected a header with the columns {options.image_column or 'image'!r} and "
-        f"{getattr(options, f'{needs}_column') or needs!r}, found {[cell[:40] for cell in cells if cell][:20]}. "
-        f"Name yours with --image-column and --{needs}-column; where each eye has one, as LEFT,RIGHT.{hint}"
+        f"{getattr(options, f'{needs}_column', None) or needs!r}, found {[c[:40] for c in cells if c][:20]}.{hint}"
     )
 
 
@@ -169,6 +170,6 @@ def _as_table(path: Path, sheet: Sheet, options: TableOptions, needs: str) -> Ta
         if layouts:
             body = [line for line in below if line[1] != header]  # joined tables repeat the header
             return Table(path, sheet.name, header, layouts, body)
-    if needs == "grade" and lines and all(len(cells) == 2 and as_number(cells[1]) is not None for _, cells in lines):
-        return Table(path, sheet.name, None, [Layout({"image": 0, "grade": 1}, ["image", "grade"])], lines)
+    if needs != "patient" and lines and all(len(cells) == 2 and as_number(cells[1]) is not None for _, cells in lines):
+        return Table(path, sheet.name, None, [Layout({"image": 0, needs: 1}, ["image", needs])], lines)
     return None

@@ -8,12 +8,13 @@ from retigrade.datasets.names import eye_named
 from retigrade.datasets.records import TableOptions
 from retigrade.datasets.scales import mostly_grades
 from retigrade.datasets.values import key, split_named, words
-from retigrade.grades import Eye
+from retigrade.grades import EYES, GRADE_COUNT, Eye
 
 #: These may as well number the rows, or name the patients.
 VAGUE_IMAGE_NAMES = ("id", "name")
 #: These may be about any disease, or say only whether there is retinopathy.
 VAGUE_GRADE_NAMES = ("diagnosis", "level", "label", "class", "severity", "dr", "retinopathy")
+PROBABILITY_ROLES = tuple(f"p{grade}" for grade in range(GRADE_COUNT))
 # For each role, names from the surest to the least sure. Two columns of one rank are ambiguous.
 _NAMES = {
     "image": (
@@ -41,14 +42,23 @@ _NAMES = {
     "ungradable": ("ungradable ungradeable",),
     "patient_name": ("patientname fullname",),
     "birth_date": ("birthdate dateofbirth dob",),
+    "prediction": (
+        "prediction predicted pred ypred predictedgrade predgrade predictedlabel predlabel predictedclass modelgrade",
+        "grade drgrade drlevel",
+        " ".join(VAGUE_GRADE_NAMES),
+    ),
+    "score": ("prefer preferable probreferable referablescore referralscore", "score probability prob"),
+    "refer": ("refer", "referable referral"),
+    **{role: (f"{role} prob{n} probability{n} probclass{n} pgrade{n}",) for n, role in enumerate(PROBABILITY_ROLES)},
 }
 _SHARED_ROLES = ("image", "patient", "eye", "visit", "source")
 _ROLES = {
     "grade": (*_SHARED_ROLES[:1], "grade", *_SHARED_ROLES[1:], "split", "group", "gradable", "ungradable"),
     "patient": (*_SHARED_ROLES, "patient_name", "birth_date"),
+    "prediction": ("image", "prediction", "score", "refer", *PROBABILITY_ROLES),
 }
+_STAND_INS = {"grade": ("left grade",), "patient": (), "prediction": ("score", "refer", PROBABILITY_ROLES[0])}
 _DEEPDRID_COLUMNS = {"image": "imageid", "left grade": "lefteyedrlevel", "right grade": "righteyedrlevel"}
-EYES: tuple[Eye, Eye] = ("left", "right")
 
 
 @dataclass(frozen=True)
@@ -82,7 +92,7 @@ def find_layouts(header: list[str], sample: list[list[str]], options: TableOptio
         if found.get("split") == []:  # under any heading, test photos must not be learned from
             found["split"] = [column for column in range(len(header)) if _holds_splits(_cells(sample, column))]
         has_findings = needs == "grade" and not FINDING_COLUMNS.isdisjoint(map(key, headings))
-        if not found["image"] or not (found[needs] or found.get("left grade") or has_findings):
+        if not found["image"] or not (has_findings or any(map(found.get, (needs, *_STAND_INS[needs])))):
             return []
     layouts = [Layout(_settled(found, header, options, needs), headings, eye) for found, headings, eye in views]
     if needs == "grade":
@@ -124,7 +134,7 @@ def _one_eye(
             found[role] = _columns(role, header, pair[EYES.index(eye)]) or _columns(role, shared, chosen)
         else:
             found[role] = _columns(role, own, chosen) or (_columns(role, shared, chosen) if role != "image" else [])
-    if not options.patient_column:  # such a row is a patient's, and so is its id
+    if "patient" in found and not options.patient_column:  # such a row is a patient's, and so is its id
         found["patient"] = found["patient"] or _columns("patient", shared, "id")
     own_keys = set(map(key, own))
     return found | {"eye": []}, [

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from retigrade.datasets.columns import Row, Table, open_table
 from retigrade.datasets.findings import FindingsReader
-from retigrade.datasets.headings import EYES
 from retigrade.datasets.locate import PhotoIndex
 from retigrade.datasets.names import read_name
 from retigrade.datasets.records import Dataset, LabelledPhoto, Missing, Split, TableOptions
 from retigrade.datasets.rivals import question_grade_column, question_photo_column
 from retigrade.datasets.scales import Grade, GradeReader
 from retigrade.datasets.values import EyeReader, as_number, is_blank, parse_gradable, parse_id, parse_split
-from retigrade.grades import Eye
+from retigrade.grades import EYES, Eye
 from retigrade.photos.find import list_folder
 
 _DDR_UNGRADABLE = 5
