@@ -260,6 +260,19 @@ def test_a_row_for_each_patient_with_a_column_for_each_eye(folder, header, optio
     assert [(photo.patient, photo.eye) for photo in dataset.photos] == [("A", "left"), ("A", "right"), ("B", "left")]
 
 
+def test_one_photo_a_row_beside_the_grades_of_both_eyes(folder):
+    text = "image,eye,Left eye grade,Right eye grade\n007,R,3,0\nZoë,,,2\n10_left,,4,1\n"
+    assert grades(load(folder, text)) == EXPECTED
+    assert grades(load(folder, "image,A,B\n10_left,,1\n", grade_column="A,B")) == {"10_left.jpeg": None}
+    with pytest.raises(DataError, match=r"row 2.*nothing gives the photo's eye"):
+        load(folder, text.replace(",R,", ",,"))
+
+
+def test_a_finding_for_both_eyes_together_is_neither_ones(folder):
+    photos = load(folder, "left,right,left grade,right grade,oedema,OD other disease\n007,Zoë,0,2,1,drusen\n").photos
+    assert [photo.findings for photo in photos] == [{}, {"other_disease": True}]
+
+
 @pytest.mark.parametrize(
     ("files", "names", "found"),
     [

@@ -1,6 +1,7 @@
 """Tell from a table's header which column is which."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from retigrade.datasets.findings import FINDING_COLUMNS
@@ -58,7 +59,6 @@ _ROLES = {
     "prediction": ("image", "prediction", "score", "refer", *PROBABILITY_ROLES),
 }
 _STAND_INS = {"grade": ("left grade",), "patient": (), "prediction": ("score", "refer", PROBABILITY_ROLES[0])}
-_DEEPDRID_COLUMNS = {"image": "imageid", "left grade": "lefteyedrlevel", "right grade": "righteyedrlevel"}
 
 
 @dataclass(frozen=True)
@@ -79,15 +79,16 @@ def find_layouts(header: list[str], sample: list[list[str]], options: TableOptio
     """
     found = {role: _columns(role, header, _chosen(options, role)) for role in _ROLES[needs]}
     keys = [key(heading) for heading in header]
-    if set(_DEEPDRID_COLUMNS.values()) <= set(keys) and not options.image_column:
-        # Its published paths do not match its folders.
-        roles = ("image",) if found.get("grade", True) else _DEEPDRID_COLUMNS
-        found |= {role: [keys.index(_DEEPDRID_COLUMNS[role])] for role in roles}
+    if is_deepdrid(keys) and not options.image_column:
+        found["image"] = [keys.index("imageid")]  # its published paths do not match its folders
+    eyes = [(*_one_eye(header, sample, eye, options, needs), eye) for eye in EYES]
     views: list[tuple[dict[str, list[int]], list[str], Eye | None]] = [(found, header, None)]
-    if not found["image"] or (keys[found["image"][0]] in VAGUE_IMAGE_NAMES and not options.image_column):
-        eyes = [(*_one_eye(header, sample, eye, options, needs), eye) for eye in EYES]
-        if all(found["image"] for found, _, _ in eyes):
-            views = list(eyes)
+    is_vague = not found["image"] or (keys[found["image"][0]] in VAGUE_IMAGE_NAMES and not options.image_column)
+    if is_vague and all(own["image"] for own, _, _ in eyes):
+        views = list(eyes)
+    elif found.get("grade") == [] and all(own["grade"] for own, _, _ in eyes):
+        del found["grade"]  # one photo a row, beside the grades of both eyes
+        found |= {f"{eye} grade": own["grade"] for own, _, eye in eyes}
     for found, headings, _ in views:
         if found.get("split") == []:  # under any heading, test photos must not be learned from
             found["split"] = [column for column in range(len(header)) if _holds_splits(_cells(sample, column))]
@@ -98,6 +99,11 @@ def find_layouts(header: list[str], sample: list[list[str]], options: TableOptio
     if needs == "grade":
         _check_labels_are_plain(layouts, header, options)
     return layouts
+
+
+def is_deepdrid(keys: Iterable[str]) -> bool:
+    """Whether these are the column keys of that data set's published tables."""
+    return {"imageid", "lefteyedrlevel", "righteyedrlevel"}.issubset(keys)
 
 
 def _check_labels_are_plain(layouts: list[Layout], header: list[str], options: TableOptions) -> None:
@@ -136,7 +142,7 @@ def _one_eye(
             found[role] = _columns(role, own, chosen) or (_columns(role, shared, chosen) if role != "image" else [])
     if "patient" in found and not options.patient_column:  # such a row is a patient's, and so is its id
         found["patient"] = found["patient"] or _columns("patient", shared, "id")
-    own_keys = set(map(key, own))
+    own_keys = {*map(key, own), *FINDING_COLUMNS}  # a finding for the whole row does not say which eye has it
     return found | {"eye": []}, [
         mine or ("" if key(ours) in own_keys else ours) for mine, ours in zip(own, shared, strict=True)
     ]
@@ -170,6 +176,7 @@ def _settled(found: dict[str, list[int]], header: list[str], options: TableOptio
         if (chosen := _chosen(options, role)) and not columns:
             raise ValueError(f"expected a column {chosen!r}, found {header}")
         if len(columns) > 1:
-            fix = f"Choose with --{role}-column" if hasattr(options, f"{role}_column") and not chosen else "Rename one"
+            can_choose = hasattr(options, f"{role}_column") and len({header[column] for column in columns}) > 1
+            fix = f"Choose with --{role}-column" if can_choose else "Rename one"
             raise ValueError(f"expected one {role} column, found {[header[column] for column in columns]}. {fix}.")
     return {role: columns[0] for role, columns in found.items() if columns}

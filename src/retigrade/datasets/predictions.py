@@ -94,7 +94,9 @@ def _parse_grade(text: str) -> Grade:
     try:
         return icdr_grade(text)
     except ValueError:
-        raise ValueError(f"expected an ICDR grade from 0 to 4, found {text!r}. Head a column of scores `score`") from None
+        raise ValueError(
+            f"expected an ICDR grade from 0 to 4, found {text!r}. Head a column of scores `score`"
+        ) from None
 
 
 def _parse_number(text: str) -> float | None:

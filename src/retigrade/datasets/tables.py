@@ -7,6 +7,7 @@ from pathlib import Path
 
 from retigrade.datasets.columns import Row, Table, open_table
 from retigrade.datasets.findings import FindingsReader
+from retigrade.datasets.headings import is_deepdrid
 from retigrade.datasets.locate import PhotoIndex
 from retigrade.datasets.names import read_name
 from retigrade.datasets.records import Dataset, LabelledPhoto, Missing, Split, TableOptions
@@ -72,7 +73,10 @@ class _LabelReader:
 
     def read(self, row: Row) -> LabelledPhoto | None:
         """None where the row has no photo, or that is missing."""
-        role, name = _grade_role(row), row.photo_name
+        if not (name := row.photo_name) and row.is_note and is_blank(row["grade"]):
+            return None
+        stated = row.stated(self._read_eye)
+        role = _grade_role(row, stated.eye)
         if not name:
             # An eye with no photo may well have a grade from another kind of examination.
             if role and not is_blank(row[role]) and not row.layout.eye:
@@ -80,7 +84,7 @@ class _LabelReader:
             return None
         answers = {row.read(column, partial(parse_gradable, column=column)) for column in ("gradable", "ungradable")}
         grade = "ungradable" if False in answers else self._grade(row, role)
-        split, stated, group = row.read("split", parse_split), row.stated(self._read_eye), self._group(row)
+        split, group = row.read("split", parse_split), self._group(row)
         if (path := self._index.find(name)) is None:
             if not row.is_note:
                 self.missing.append(Missing(name, row.where, split))
@@ -108,18 +112,17 @@ class _LabelReader:
         return mask
 
 
-def _grade_role(row: Row) -> str | None:
-    """Which column holds the row's grade. None in a table of findings alone."""
+def _grade_role(row: Row, eye: Eye | None) -> str | None:
+    """Which column holds the photo's grade. None in a table of findings alone."""
     if "grade" in row.layout.roles:
         return "grade"
-    return _deepdrid_grade_role(row) if "left grade" in row.layout.roles else None
-
-
-def _deepdrid_grade_role(row: Row) -> str | None:
-    """The one grade in the row: the published tables put a few in the other eye's column."""
-    filled = [role for eye in EYES if not is_blank(row[role := f"{eye} grade"])]
-    if len(filled) < len(EYES):
-        return next(iter(filled), None)
-    if (named := read_name(Path(row["image"]).stem).eye) is None:
-        raise ValueError("expected a grade for one eye, found one for each, and the photo's name gives no eye")
-    return f"{named} grade"
+    if "left grade" not in row.layout.roles:
+        return None
+    filled = [side for side in EYES if not is_blank(row[f"{side} grade"])]
+    eye = eye or read_name(Path(row["image"]).stem).eye
+    # DeepDRiD's tables put a few grades in the other eye's column.
+    if len(filled) == 1 and (eye is None or is_deepdrid(row.cells)):
+        eye = filled[0]
+    if filled and eye is None:
+        raise ValueError("expected a grade for one eye, found one for each, and nothing gives the photo's eye")
+    return eye and f"{eye} grade"

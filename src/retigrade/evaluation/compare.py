@@ -60,7 +60,9 @@ def compare(
         predicted = _predicted_by_all(labelled, tables)
         photos, groups, left_out = _unseen(predicted, dataset, records, part)
         predictions = {
-            name: _predict(name, loaded[name], photos, gate) if name in loaded else [tables[name][p.path] for p in photos]
+            name: _predict(name, loaded[name], photos, gate)
+            if name in loaded
+            else [tables[name][p.path] for p in photos]
             for name in places
         }
         answers = {name: Answers.of([photo.grade for photo in photos], each) for name, each in predictions.items()}
@@ -138,7 +140,9 @@ def _unseen(
     for name, record in records.items():
         seen |= (by_model := was_seen(listed, record, LEFT_OUT.get(part, ("train", "val")), others))
         if by_model.any():
-            log.warning("Left out %s that %s was trained on, or of the same patients", counted(by_model.sum(), "photo"), name)
+            log.warning(
+                "Left out %s that %s was trained on, or of the same patients", counted(by_model.sum(), "photo"), name
+            )
     kept = [at for at in np.flatnonzero(~seen).tolist() if at not in scan.failures]
     if not kept:
         raise DataError("no photo is left that can be read and is new to every model; give photos that none has seen")
@@ -162,6 +166,10 @@ def _caveats(
     for name, record in records.items():
         caveats += [f"{name}: {caveat}" for caveat in caveats_for(photos, record) if caveat not in shared]
         outcomes = answers[name].outcomes
-        if len(photos) >= _TOO_MANY_RIGHT and "grade" in answers[name].gives and (outcomes.grade == outcomes.truth).all():
+        if (
+            len(photos) >= _TOO_MANY_RIGHT
+            and "grade" in answers[name].gives
+            and (outcomes.grade == outcomes.truth).all()
+        ):
             caveats.append(f"{name}: Every grade equals its label. Check that these are predictions.")
     return caveats
