@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse import coo_array, csgraph
 
 from retigrade.datasets.acquisition import Acquisition, acquire
-from retigrade.datasets.duplicates import copy_groups
+from retigrade.datasets.duplicates import connected, copy_groups
 from retigrade.datasets.load import load_data
 from retigrade.datasets.records import LabelledPhoto
 from retigrade.datasets.splits import assign_splits, related_groups
@@ -144,6 +145,13 @@ def test_splits_are_stratified_and_seeded():
     assert Counter(sides[:200]) == {"train": 140, "val": 30, "test": 30}
     assert Counter(sides[200:]) == {"train": 14, "val": 3, "test": 3}
     assert sides == split(photos, prints(220)) != split(photos, prints(220), seed=1)
+
+
+@given(st.lists(st.tuples(st.integers(0, 29), st.integers(0, 29)), max_size=40))
+def test_linked_things_are_numbered_as_scipy_does(links):
+    these, those = np.array(links, int).reshape(-1, 2).T
+    expected = csgraph.connected_components(coo_array((np.ones(len(links)), (these, those)), (30, 30)), directed=False)
+    assert connected(30, these, those).tolist() == expected[1].tolist()
 
 
 def test_copies_are_found_across_blocks_and_blanks_are_no_copies():

@@ -46,12 +46,13 @@ def copy_groups(fingerprints: Fingerprints) -> Indices:
 
 
 def connected(count: int, these: Indices, those: Indices) -> Indices:
-    """Number `count` things so that linked ones share a number."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    links = coo_array((np.ones(len(these), bool), (these, those)), shape=(count, count))
-    return np.asarray(connected_components(links, directed=False)[1], np.intp)
+    """Number `count` things so that linked ones share a number. SciPy would add 150 MB to the install for this."""
+    roots = np.arange(count)
+    while not np.array_equal(*(ends := (roots[these], roots[those]))):
+        np.minimum.at(roots, np.maximum(*ends), np.minimum(*ends))
+        while not np.array_equal(roots, further := roots[roots]):
+            roots = further
+    return np.unique(roots, return_inverse=True)[1]
 
 
 def _signs(fingerprints: Fingerprints) -> NDArray[np.float32]:

@@ -153,7 +153,8 @@ def _cells(sample: list[list[str]], column: int) -> list[str]:
 
 
 def _holds_splits(cells: list[str]) -> bool:
-    return len(cells) > 1 and all(map(split_named, cells))
+    splits = set(map(split_named, cells))
+    return len(cells) > 1 and None not in splits and splits != {"val"}  # "valid" alone may be a verdict
 
 
 def _chosen(options: TableOptions, role: str) -> str | None:
