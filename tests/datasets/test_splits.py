@@ -133,6 +133,13 @@ def test_a_training_and_a_test_table_of_one_data_set_do_not_leak(tmp_path, names
     assert {patient for patient, side in training.items() if side is None} == set(test)
 
 
+def test_a_table_gets_validation_photos_unless_its_other_half_holds_them(tmp_path):
+    ours = dict.fromkeys(range(100, 140), "train")
+    for theirs, expected in (({7: "val", 8: "train"}, 6), ({7: "val", 8: "val"}, 0)):
+        sides, _ = split_tables(tmp_path, {"a.csv": ours, "b.csv": theirs})
+        assert Counter(sides.values())["val"] == expected
+
+
 def test_patients_who_may_be_one_stay_together_where_no_split_is_given(tmp_path):
     first, second = split_tables(tmp_path, {f"{year}/labels.csv": dict.fromkeys(FORTY, "") for year in (2024, 2025)})
     assert first == second

@@ -22,7 +22,6 @@ class _Part:
     home: tuple[str, ...]
     files: set[str]
     splits: set[str]
-    counts_from_one: bool
 
     @classmethod
     def of(cls, path: Path, photos: list[LabelledPhoto]) -> "_Part":
@@ -31,13 +30,12 @@ class _Part:
             tuple(word for word in words(folder) if not split_named(word)),
             {os.path.abspath(photo.path) for photo in photos},
             {photo.split or "train" for photo in photos},
-            _counts_from_one(photos),
         )
 
     def belongs_with(self, other: "_Part") -> bool:
-        """Neighbours do, unless each numbers its patients from 1 and has its own photos of some split."""
-        are_rivals = self.counts_from_one and other.counts_from_one and self.splits & other.splits
-        return not self.files.isdisjoint(other.files) or (self.home == other.home and not are_rivals)
+        """Whether they say more about the same photos, or are neighbours that each hold other splits."""
+        are_complements = self.home == other.home and self.splits.isdisjoint(other.splits)
+        return are_complements or not self.files.isdisjoint(other.files)
 
 
 def with_origins(parts: Sequence[tuple[Path, list[LabelledPhoto]]]) -> list[list[LabelledPhoto]]:
