@@ -14,10 +14,42 @@ from retigrade.datasets.splits import members_of, patient_keys
 from retigrade.errors import DataError, UnreadablePhotoError
 from retigrade.parallel import ordered_map
 from retigrade.photos.masks import read_mask
+from retigrade.typed import Report
 
 
-def check(data: Data, *, table: TableOptions | None = None) -> dict[str, Any]:
-    """Count a data set's photos and list its faults. docs/data.md explains each key."""
+class Duplicates(Report):
+    """Copies of one photo."""
+
+    files: list[str]
+    grades: list[int | None]
+    #: Byte for byte.
+    exact: bool
+    conflicting: bool
+    across_splits: bool
+
+
+class Audit(Report):
+    """What `check` finds, by key or as attributes. docs/data.md explains each."""
+
+    tables: list[dict[str, Any]]
+    photos: int
+    grades: list[int]
+    no_grade: int
+    findings: dict[str, int]
+    sources: dict[str, int]
+    patients: int
+    no_patient: int
+    splits: dict[str, int]
+    missing: list[str]
+    unlisted: list[str]
+    unreadable: list[dict[str, str]]
+    duplicates: list[Duplicates]
+    patients_across_splits: list[str]
+    groups_across_splits: list[list[str]]
+
+
+def check(data: Data, *, table: TableOptions | None = None) -> Audit:
+    """Count a data set's photos and list its faults. Raises DataError where a table is unclear, or lists no photo."""
     dataset = load_data(data, table, log_columns=False)
     photos = dataset.photos
     if not photos and not dataset.missing:
@@ -27,7 +59,7 @@ def check(data: Data, *, table: TableOptions | None = None) -> dict[str, Any]:
     keys = patient_keys(photos)
     patients = _gathered(zip(keys, photos, strict=True))
     groups = _gathered((photo.group, photo) for photo in photos)
-    return {
+    found = {
         "tables": [asdict(table) for table in dataset.tables],
         "photos": len(photos),
         "grades": grade_counts(photos),
@@ -45,6 +77,7 @@ def check(data: Data, *, table: TableOptions | None = None) -> dict[str, Any]:
         "patients_across_splits": [group[0].patient for group in patients if _crosses_splits(group)],
         "groups_across_splits": [[str(photo.path) for photo in group] for group in groups if _crosses_splits(group)],
     }
+    return Audit(found)
 
 
 def _unusable_masks(photos: list[LabelledPhoto], scan: Scan) -> list[dict[str, str]]:

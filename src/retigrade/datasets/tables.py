@@ -52,13 +52,6 @@ def index_for(table: Table, photos: list[Path], options: TableOptions) -> PhotoI
     return index
 
 
-def read_id_table(path: Path, photos: list[Path], options: TableOptions) -> dict[Path, tuple[str | None, Eye | None]]:
-    """Only the patient and eye of what `ids.read_id_table` gives."""
-    from retigrade.datasets import ids
-
-    return {photo: (row.patient, row.eye) for photo, row in ids.read_id_table(path, photos, options).stated.items()}
-
-
 class _LabelReader:
     def __init__(self, table: Table, index: PhotoIndex, options: TableOptions) -> None:
         self.read_grade = GradeReader(options.grade_map)

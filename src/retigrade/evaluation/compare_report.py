@@ -100,6 +100,7 @@ def write_comparison(
         sensitivity, specificity = (comparison.models[name].figures[f].value for f in ("sensitivity", "specificity"))
         if sensitivity is not None and specificity is not None:
             points[name] = 1 - specificity, sensitivity
+            curves.setdefault(name, (np.array([1 - specificity]), np.array([sensitivity])))  # no scores, so no line
     page = comparison_page(comparison, data, models, roc_curves(curves, points) if curves else None, disputed)
     (folder / "report.html").write_text(page, encoding="utf-8", errors="backslashreplace")
     (folder / "comparison.json").write_text(json.dumps(comparison, indent=2, allow_nan=False) + "\n")
