@@ -9,6 +9,7 @@ from sklearn import metrics
 
 from retigrade.datasets.predictions import Prediction, read_predictions
 from retigrade.errors import RetigradeError
+from retigrade.evaluation import summary
 from retigrade.evaluation.compare import compare
 from retigrade.evaluation.compare_figures import Answers, paired_figures
 
@@ -45,7 +46,8 @@ def test_figures_agree_with_scikit_learn_on_the_photos_that_all_graded():
         assert pair.figures[figure].value == pytest.approx(expected["b"][figure] - expected["a"][figure])
 
 
-def test_a_differences_interval_agrees_with_scipys_paired_bootstrap_over_patients():
+def test_a_differences_interval_agrees_with_scipys_paired_bootstrap_over_patients(monkeypatch):
+    monkeypatch.setattr(summary, "RESAMPLES", 1000)
     random = np.random.default_rng(1)
     truth = random.integers(5, size=150)
     first = noisy(truth, 0.8, random)

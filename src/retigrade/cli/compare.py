@@ -45,8 +45,8 @@ def compare(
 
 
 def _show(title: str, figures: "dict[str, Estimate]", form: str) -> None:
-    print(options.printable(title))
-    for name in _SHOWN:
-        if (value := figures[name].value) is not None:
-            bounds = " to ".join(format(bound, form) for bound in figures[name].interval or ())
-            print(f"  {name:12}{value:{form}}" + (f"  ({bounds})" if bounds else ""))
+    defined = [name for name in _SHOWN if figures[name].value is not None]
+    print(options.printable(title if defined else f"{title}: no figure is defined"))
+    for name in defined:
+        bounds = " to ".join(format(bound, form) for bound in figures[name].interval or ())
+        print(f"  {name:12}{figures[name].value:{form}}" + (f"  ({bounds})" if bounds else ""))

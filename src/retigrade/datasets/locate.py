@@ -43,9 +43,7 @@ class PhotoIndex:
                 self._by_ending[parts[start:]].append(photo)
             if parts[-1].isdigit():
                 self._by_number[parts[-1].lstrip("0")].append(photo)
-        self._spoken_for = {
-            photo: _parts(name) for name in names if (photo := self._exact.get(self._place(name))) is not None
-        }
+        self._spoken_for = {named: _parts(name) for name in names if (named := self._exact.get(self._place(name)))}
         self._old_root = self._find_old_root([_parts(name) for name in names if self._is_foreign(name)])
 
     def find(self, name: str) -> Path | None:

@@ -50,7 +50,7 @@ def with_origins(parts: Sequence[tuple[Path, list[LabelledPhoto]]]) -> list[list
     for first, second in combinations(range(len(parts)), 2):
         if described[first].belongs_with(described[second]):
             origins = [origins[first] if origin == origins[second] else origin for origin in origins]
-    members = defaultdict(list)
+    members: dict[str, list[LabelledPhoto]] = defaultdict(list)
     for origin, (_, photos) in zip(origins, parts, strict=True):
         members[origin] += photos
     counted_off = [origin for origin, photos in members.items() if _counts_from_one(photos)]

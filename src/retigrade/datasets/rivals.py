@@ -51,11 +51,10 @@ def question_grade_column(table: Table) -> None:
             if is_shared or named & _OTHER_WORDS:
                 continue
             if name in VAGUE_GRADE_NAMES:
-                is_rival = key(heading) in VAGUE_GRADE_NAMES or named & {*_DISEASE_WORDS, *_LAST_WORDS, "grade"}
+                is_rival = key(heading) in VAGUE_GRADE_NAMES or bool(named & {*_DISEASE_WORDS, *_LAST_WORDS, "grade"})
             else:
-                is_rival = named & _LAST_WORDS or (
-                    name == "grade" and named & {*_DISEASE_WORDS, *VAGUE_GRADE_NAMES[:2]}
-                )
+                alike = {*_DISEASE_WORDS, *VAGUE_GRADE_NAMES[:2]} if name == "grade" else set()
+                is_rival = bool(named & (_LAST_WORDS | alike))
             pairs = [(row.line[used], row.line[column]) for row in rows if is_rival and not is_blank(row.line[column])]
             # Beside a vague heading, one that names the disease counts on any scale.
             any_scale = name in VAGUE_GRADE_NAMES[:-2] and named & _DISEASE_WORDS

@@ -84,7 +84,8 @@ def _cells(sheet: CalamineSheet, unsaved: list[tuple[int, int]]) -> list[list[st
     if height * width > _MAX_CELLS:
         raise CalamineError(f"sheet {sheet.name!r} spans over {_MAX_CELLS:,} cells")
     values = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-    rows = [[*map(_as_text, row), *[""] * (width - len(row))] for row in [*values, *[[]] * (height - len(values))]]
+    rows = [[*map(_as_text, row), *[""] * (width - len(row))] for row in values]
+    rows += ([""] * width for _ in range(height - len(rows)))
     for row, column in unsaved:
         rows[row][column] = UNSAVED_FORMULA
     return rows

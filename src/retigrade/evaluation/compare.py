@@ -56,7 +56,7 @@ def compare(
         if not (chosen.photos or chosen.missing):
             raise DataError(f"the data has no {part} split; --split all takes every photo")
         labelled, paths = graded_photos(chosen), [photo.path for photo in dataset.photos]
-        encoding = table and table.encoding
+        encoding = table.encoding if table else None
         tables = {name: read_predictions(places[name], paths, encoding) for name in places if name not in loaded}
         predicted = _predicted_by_all(labelled, tables)
         photos, groups, left_out = _unseen(predicted, dataset, records, part)

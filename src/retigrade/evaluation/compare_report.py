@@ -93,7 +93,7 @@ def write_comparison(
     shared, curves, points = graded_by_all(answers), {}, {}
     for name, each in answers.items():
         # Any score will do for a curve, in the place of the chance of referral.
-        scores = np.outer(each.ranks, np.arange(GRADE_COUNT) == FIRST_REFERABLE_GRADE)
+        scores = np.outer(each.ranks.astype(float), np.arange(GRADE_COUNT) == FIRST_REFERABLE_GRADE)
         curve = roc_curve(replace(each.outcomes, graded=shared, probabilities=scores), FIRST_REFERABLE_GRADE)
         if curve and "score" in each.gives:
             curves[name] = curve
