@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from retigrade.datasets.audit import check
     from retigrade.datasets.records import TableOptions
     from retigrade.errors import RetigradeError
+    from retigrade.evaluation.compare import compare
     from retigrade.evaluation.ensembling import ensemble
     from retigrade.evaluation.evaluate import evaluate
     from retigrade.evaluation.recalibrate import calibrate
@@ -26,6 +27,7 @@ __all__ = [
     "TableOptions",
     "calibrate",
     "check",
+    "compare",
     "ensemble",
     "evaluate",
     "simulate",
@@ -40,6 +42,7 @@ _HOMES = {
     "TableOptions": "datasets.records",
     "calibrate": "evaluation.recalibrate",
     "check": "datasets.audit",
+    "compare": "evaluation.compare",
     "ensemble": "evaluation.ensembling",
     "evaluate": "evaluation.evaluate",
     "simulate": "federation.simulation",

@@ -7,10 +7,10 @@ from samples import run, save_data_set
 from scipy import stats
 from sklearn import metrics
 
+from retigrade import compare
 from retigrade.datasets.predictions import Prediction, read_predictions
 from retigrade.errors import RetigradeError
 from retigrade.evaluation import summary
-from retigrade.evaluation.compare import compare
 from retigrade.evaluation.compare_figures import Answers, paired_figures
 
 

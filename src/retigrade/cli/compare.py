@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import retigrade
 from retigrade.cli import options
 from retigrade.datasets.records import TableOptions
 from retigrade.progress import counted, log
@@ -29,9 +30,7 @@ def compare(
     gate: options.GateOn = True,
 ) -> None:
     """Measure several models on the same photos, with paired differences."""
-    from retigrade.evaluation.compare import compare as compare_models
-
-    done = compare_models(models, out, on=on, split=split, gate=gate, table=table)
+    done = retigrade.compare(models, out, on=on, split=split, gate=gate, table=table)
     print(f"Split {done.split}: {counted(done.photos, 'photo')}, {done.graded_by_all:,} graded by all")
     for name, model in done.models.items():
         _show(name, model.figures, ".3f")

@@ -10,15 +10,17 @@ from typing import Annotated
 
 import typer
 
-from retigrade.cli import check, data, federate, grade, learn, serve
+from retigrade.cli import check, compare, data, federate, grade, learn, serve
 from retigrade.cli.options import printable
 from retigrade.errors import RetigradeError
 from retigrade.progress import log, show_bars
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (grade.demo, grade.grade, check.check, learn.train, data.evaluate, learn.ensemble, learn.calibrate):
+for command in (
+    *(grade.demo, grade.grade, check.check, learn.train, data.evaluate),
+    *(compare.compare, learn.ensemble, learn.calibrate, serve.serve),
+):
     app.command()(command)
-app.command()(serve.serve)
 app.add_typer(federate.app, name="federate")
 
 
