@@ -14,9 +14,9 @@ from pathlib import Path
 import httpx2
 from common import RETIGRADE, camera_jpegs, fill_folder, median_seconds, parser, report, run
 from playwright.sync_api import sync_playwright
+from retigrade.clinic.web.store import Store
 
 from retigrade import Grader
-from retigrade.clinic.web.store import Store
 from retigrade.reports.worklist import Worklist
 
 CLIENTS = 8

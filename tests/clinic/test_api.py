@@ -12,10 +12,10 @@ import pytest
 from clinic.store_samples import PRECAUTION, add, add_pair, files_of, review
 from fastapi.testclient import TestClient
 from PIL import Image
+from pydicom.uid import JPEGBaseline8Bit
 from samples import RETINA, as_dicom, drawn_eye, encoded
 
 from retigrade.clinic import limits
-from retigrade.clinic.store import Store
 from retigrade.clinic.web import uploads
 from retigrade.clinic.web.app import create_app
 from retigrade.clinic.web.server import Listener, read_token
@@ -25,12 +25,6 @@ from retigrade.errors import RetigradeError
 PHOTO = RETINA.read_bytes()
 TOKEN = "s;e c" * 4
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
-
-
-@pytest.fixture
-def store(tmp_path):
-    with Store(tmp_path / "store") as opened:
-        yield opened
 
 
 @pytest.fixture
@@ -180,7 +174,9 @@ def test_the_viewer_gets_every_pixel(client, store):
     for contents in (encoded(pixels, "TIFF"), as_dicom(pixels)):
         sent = client.get(f"/review/photos/{add(store, 'a', contents=contents)}/picture").content
         assert np.array_equal(Image.open(io.BytesIO(sent)), pixels)
-    assert client.get(f"/review/photos/{add(store, 'a', contents=PHOTO)}/picture").content == PHOTO
+    jpeg = encoded(pixels, "JPEG")
+    for contents in (jpeg, as_dicom(pixels, "YBR_FULL_422", jpeg, JPEGBaseline8Bit)):
+        assert client.get(f"/review/photos/{add(store, 'a', contents=contents)}/picture").content.startswith(jpeg)
     assert "not a JPEG" in client.get(f"/review/photos/{add(store, 'a')}/picture").json()["detail"]
 
 

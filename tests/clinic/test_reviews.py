@@ -5,13 +5,7 @@ from clinic.store_samples import PRECAUTION, actions, add, add_pair, review, row
 from sklearn.metrics import cohen_kappa_score
 
 from retigrade.clinic.agreement import agreements
-from retigrade.clinic.store import ActionNeededError, Answer, RefusedError, Store
-
-
-@pytest.fixture
-def store(tmp_path):
-    with Store(tmp_path / "store") as opened:
-        yield opened
+from retigrade.clinic.store import ActionNeededError, Answer, RefusedError
 
 
 @pytest.mark.parametrize(
@@ -23,7 +17,7 @@ def test_only_an_explicit_action_clears_a_referral(store, suspected, grade):
     photo = add(store, "1_left.jpg", **suspected)
     add(store, "1_right.jpg")
     with pytest.raises(ActionNeededError):
-        review(store, photo, grade, oedema=False)
+        review(store, photo, grade, oedema="oedema" in suspected)
     assert store.photo(photo).reviews == ()
     for action in ("refer", "routine", "retake"):
         review(store, photo, grade, oedema=False, action=action)

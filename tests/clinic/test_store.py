@@ -22,12 +22,6 @@ from retigrade.errors import RetigradeError
 from retigrade.screening.visits import group_visits
 
 
-@pytest.fixture
-def store(tmp_path):
-    with Store(tmp_path / "store") as opened:
-        yield opened
-
-
 def dicom(seed, patient="55", eye="L", day="20261103", **tags):
     tags = {"PatientID": patient, "ImageLaterality": eye, "StudyDate": day, "SOPInstanceUID": f"1.2.3.{seed}"} | tags
     return as_dicom(drawn_eye(seed), **tags)

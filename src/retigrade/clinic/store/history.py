@@ -22,7 +22,7 @@ def history_of(database: Database, visit: StoredVisit) -> list[Event]:
             {"kind": "grading", "time": photo.graded, "urgent": photo.model.decision.urgent, **found},
             *({"kind": "review", "reviewer_key": review.reviewer_key, **asdict(review)} for review in photo.reviews),
         ]
-        events += [event | {"file": photo.file} for event in happened]
+        events += [event | {"file": photo.file, "eye": photo.acquisition.eye} for event in happened]
     for row in database.all(
         """SELECT corrections.*, file FROM corrections CROSS JOIN photos ON photos.id = photo
            WHERE corrections.visit = ?1

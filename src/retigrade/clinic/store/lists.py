@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Any, Literal, get_args
 
@@ -59,6 +59,10 @@ def _terms(text: str) -> list[str]:
     return [id_key(word) for word in re.findall(r"[^\W_]+", plain)]
 
 
+def _latest_first(visits: Iterable[Summary]) -> list[Summary]:
+    return sorted(visits, key=lambda summary: (summary["visit"] or "", summary["id"]), reverse=True)
+
+
 class Lists:
     """Each visit is read as its summary, with its `id`."""
 
@@ -87,7 +91,9 @@ class Lists:
             *(bound for word in words for bound in (word, word + _LAST_CHARACTER)),
             limit,
         )
-        return list({summary["id"]: summary for summary in found}.values())
+        places = {summary["patient"]: at for at, summary in enumerate(found)}
+        once_each = {summary["id"]: summary for summary in found}.values()
+        return sorted(_latest_first(once_each), key=lambda summary: places[summary["patient"]])
 
     def these(self, visits: Collection[int]) -> list[Summary]:
         """Those of the visits that still have photos."""
@@ -100,7 +106,7 @@ class Lists:
                AND summary IS NOT NULL""",
             visit,
         )
-        return sorted(found, key=lambda summary: (summary["visit"] or "", summary["id"]), reverse=True)
+        return _latest_first(found)
 
     def every_visit(self) -> Iterator[list[Summary]]:
         """In order of arrival, some at a time, so that other work goes on between."""

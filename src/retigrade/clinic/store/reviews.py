@@ -108,11 +108,13 @@ def as_reviewed(model: Result, review: Review) -> Result:
 def with_action(answer: Answer, standing: Result) -> Answer:
     """The answer with its action and urgency spelt out. `standing` is the photo as it was before.
 
-    Raises ActionNeededError where it would clear a referral in passing, and RefusedError where it clears an eye
+    Raises ActionNeededError where a referral would go or stay in passing, and RefusedError where it clears an eye
     that it could not grade.
     """
     decision = answer.decision
-    if answer.action is None and not answer.masked and standing.action == "refer" and decision.action != "refer":
+    # Oedema that was already suspected may only have been left ticked.
+    own = replace(answer, oedema=answer.oedema and not standing.oedema).decision
+    if answer.action is None and not answer.masked and standing.action == "refer" and own.action != "refer":
         cause = standing.reason or f"grade {standing.grade}"
         raise ActionNeededError(f"this photo stands as a referral ({cause}). Choose your action to save.")
     if answer.grade is None and decision.action == "routine":

@@ -5,6 +5,7 @@ from typing import Any
 
 from retigrade.clinic.store.visits import ReviewState, StoredVisit
 from retigrade.grades import EYES, Action
+from retigrade.photos.header import as_date
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def summary_of(stored: StoredVisit) -> dict[str, Any]:
     return {
         "patient": visit.patient,
         "patient_name": name and " ".join(name.replace("^", " ").replace("=", " ").split()),
-        "birth_date": known.header.birth_date,
+        "birth_date": as_date(known.header.birth_date) or known.header.birth_date,
         "source": known.folder if known.is_only_named else known.source or known.header.issuer,
         "visit": visit.name,
         "action": visit.decision.action,

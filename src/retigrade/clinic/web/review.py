@@ -3,10 +3,8 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Any
 
-import cv2
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel, Field, StringConstraints
@@ -15,11 +13,11 @@ from retigrade.clinic.agreement import Agreement, agreements
 from retigrade.clinic.store import Answer, NotStoredError, Receipt, RefusedError, Store
 from retigrade.clinic.store.lists import ListName
 from retigrade.clinic.web.export import export_zip
+from retigrade.clinic.web.pictures import for_browser
 from retigrade.clinic.web.uploads import UploadQueue
 from retigrade.clinic.web.views import Reader, View, row_view, visit_view
 from retigrade.grades import EYES, GRADE_COUNT, Action, Eye
 from retigrade.photos.find import may_be_photo
-from retigrade.photos.read import open_picture
 
 #: Says what waits to be sent to the archive.
 OutboxStatus = Callable[[], Mapping[str, Any]]
@@ -99,13 +97,16 @@ def visit_routes(store: Store, outbox: OutboxStatus | None) -> APIRouter:
         if stored.visit.patient is None or any(photo.in_conflict for photo in stored.photos):
             raise RefusedError("first settle whose photos these are")
         paths = {id(photo.final): photo.path for photo in stored.photos}
-        pictures = {eye: paths[id(photo)] for eye in EYES for photo in getattr(stored.visit, eye).photos[:1]}
+        pictures = {eye: paths[id(photo)] for eye in EYES if (photo := getattr(stored.visit, eye).shown)}
         pdf = letter_pdf(stored.visit, ", ".join(stored.checked_by) or None, pictures)
         return Response(pdf, media_type="application/pdf")
 
     @routes.get("/photos/{photo}/picture")
     def picture(photo: Id) -> Response:
-        return _with_every_pixel(store.photo(photo).path)
+        if not (path := store.photo(photo).path).is_file():
+            raise NotStoredError("its file is missing from the store")
+        contents, media_type = for_browser(path.read_bytes())
+        return Response(contents, media_type=media_type)
 
     @routes.post("/photos/{photo}/reviews")
     def add_review(photo: Id, review: NewReview) -> Answer:
@@ -165,14 +166,3 @@ def batch_routes(store: Store, uploads: UploadQueue) -> APIRouter:
         return StreamingResponse(export_zip(store.reviewed_photos(batch)), 200, download, "application/zip")
 
     return routes
-
-
-def _with_every_pixel(path: Path) -> Response:
-    """A JPEG as it is, since browsers turn it upright as grading does. Any other photo without loss."""
-    if not path.is_file():
-        raise NotStoredError("its file is missing from the store")
-    picture = open_picture(contents := path.read_bytes())
-    if contents.startswith(b"\xff\xd8"):
-        return Response(contents, media_type="image/jpeg")
-    _, png = cv2.imencode(".png", cv2.cvtColor(picture.reduced(1), cv2.COLOR_RGB2BGR))
-    return Response(png.tobytes(), media_type="image/png")

@@ -32,6 +32,7 @@ export class Grading {
   #drawnAt = null;
   #savedAt = -Infinity;
   #isSaving = false;
+  #timer;
   // `grade` and `question` are set while a question is open; `oedema` once the reviewer has touched it.
   #draft = {};
 
@@ -92,13 +93,16 @@ export class Grading {
     return place.list === "disputed" && !place.search && Boolean(this.#photo?.disputed);
   }
 
+  // Milliseconds until an answer is taken.
+  get #wait() {
+    return Math.max(this.#drawnAt + SINCE_DRAWN, this.#savedAt + SINCE_SAVED) - performance.now();
+  }
+
   #mayAnswer() {
     if (!this.#photo || this.#isSaving || !hasName()) return false;
-    const now = performance.now();
     if (this.#drawnAt === null) say("Not saved: there is no picture on screen");
-    else if (now - this.#drawnAt < SINCE_DRAWN || now - this.#savedAt < SINCE_SAVED) {
-      say("That key came as the photo changed, so it did not grade this one");
-    } else return true;
+    else if (this.#wait > 0) say("That came as the photo changed, so it did not grade this one");
+    else return true;
     return false;
   }
 
@@ -129,6 +133,7 @@ export class Grading {
   #change(change, from = this.#draft) {
     this.#draft = { ...from, ...change };
     this.#draw();
+    if (change.question) $("question").scrollIntoView({ block: "center" });
   }
 
   #draw() {
@@ -141,9 +146,11 @@ export class Grading {
     keyButton("y").hidden = !answer;
     $("your-review").textContent = this.#arbitrates ? "Your arbitration: it settles the photo" : "Your review";
     $("choices").disabled = this.#drawnAt === null || this.#isSaving;
+    $("choices").dataset.ready = !$("choices").disabled && this.#wait <= 0;
+    clearTimeout(this.#timer);
+    if (this.#wait > 0) this.#timer = setTimeout(() => this.#draw(), this.#wait + 1);
     $("choices").classList.toggle("needs-action", grade !== undefined);
     $("question").hidden = !question;
     $("question").querySelector("p").textContent = question ?? "";
-    if (question) $("question").scrollIntoView({ block: "nearest" });
   }
 }

@@ -14,8 +14,9 @@ export async function follow(onChange) {
       $("outage").hidden = true;
       $("waiting").textContent = waiting ? `${counted(waiting, "photo")} to grade` : "";
       if (outbox) showOutbox(outbox);
-      if (revision !== seen) await onChange();
-      seen = revision;
+      const state = `${revision} ${waiting}`;
+      if (state !== seen) await onChange();
+      seen = state;
     } catch (error) {
       $("outage").hidden = false;
       $("outage").textContent = `${capital(error.message)}. What you see may be out of date. Trying again…`;

@@ -23,14 +23,18 @@ const worklist = new Worklist((id) => viewer.show(id));
 const grading = new Grading(viewer, moveOn);
 
 const refresh = () => Promise.all([worklist.refresh(), viewer.refresh()]);
-const needsAnswer = (visit) => (place.list === "disputed" ? visit.review === "disputed" : !visit.answered);
+
+function needsAnswer({ review, answered }) {
+  if (place.list === "disputed") return review === "disputed";
+  return !answered && !(place.list === "unreviewed" && review === "reviewed");
+}
 
 // To the visit's next photo, else to the next visit, unless the reviewer has gone elsewhere meanwhile.
 async function moveOn(saved) {
   await refresh();
   if (viewer.photo?.id !== saved.id) return;
-  const [photo, visit] = [viewer.nextToReview(), worklist.next(needsAnswer)];
-  if (photo && photo.id !== saved.id) viewer.choose(photo.id);
+  const [photo, visit] = [viewer.nextToReview(saved.id), worklist.next(needsAnswer)];
+  if (photo) viewer.choose(photo.id);
   else if (visit && viewer.visit.id === place.visit) worklist.select(visit.id);
 }
 
@@ -88,7 +92,7 @@ for (const button of document.querySelectorAll("[data-key]")) {
 
 // Whatever is clicked or closed, the next key grades: it neither repeats a button nor goes on in the name.
 document.onmousedown = (event) => {
-  if (event.target.closest("dialog") || !event.target.closest("button, fieldset, .stage, li[title]")) return;
+  if (event.target.closest("dialog") || !event.target.closest("button, fieldset, .stage, #worklist li")) return;
   event.preventDefault();
   releaseKeys();
 };

@@ -61,22 +61,24 @@ export class Pane {
 
   pan(right, down) {
     const view = this.#view;
-    const reach = (side) => (view.zoom > 1 ? (side * view.zoom) / 2 : 0);
+    this.#field.style.setProperty("--zoom", view.zoom); // a transform would thicken the outlines
+    const reach = (side) => (view.zoom > 1 ? side / 2 : 0);
     const [across, up] = [this.#field.offsetWidth, this.#field.offsetHeight].map(reach);
     view.x = clamp(view.x + right, -across, across);
     view.y = clamp(view.y + down, -up, up);
-    this.#field.style.transform = `translate(${view.x}px, ${view.y}px) scale(${view.zoom})`;
+    this.#field.style.translate = `${view.x}px ${view.y}px`;
     this.#stage.classList.toggle("zoomed", view.zoom > 1);
     this.#part("output").textContent = this.isDrawn ? percent(this.#scale) : "";
   }
 
   get #scale() {
-    return (this.#picture.offsetWidth * this.#view.zoom * devicePixelRatio) / this.#picture.naturalWidth;
+    return (this.#picture.offsetWidth * devicePixelRatio) / this.#picture.naturalWidth;
   }
 
   #caption(photos) {
     const shown = this.photo?.final ?? this.photo?.mine;
-    this.#part(".finding").textContent = shown ? finding(shown) : "";
+    const isReviewed = this.photo?.mine || this.photo?.opinions.length > 0;
+    this.#part(".finding").textContent = shown ? `${isReviewed ? "✓" : "Model:"} ${finding(shown)}` : "";
     const tabs = photos.map(({ id, mine }, index) => {
       const tab = button(`${index + 1}${mine ? " ✓" : ""}`, () => this.#onChoose(id));
       return Object.assign(tab, { ariaPressed: id === this.photo.id, ariaLabel: `Photo ${index + 1}` });
@@ -97,11 +99,13 @@ export class Pane {
     this.#setDrawn(false, photo ? "Loading…" : "No photo");
     if (!photo) return;
     try {
-      const address = await pictureOf(photo.id);
+      // A new element, since Firefox fails a decoding that overlaps another in the same one.
+      const picture = Object.assign(new Image(), { className: "picture", alt: "Fundus photograph", draggable: false });
+      picture.src = await pictureOf(photo.id);
+      if (isLatest()) await picture.decode();
       if (!isLatest()) return;
-      this.#picture.src = address;
-      await this.#picture.decode();
-      if (!isLatest()) return;
+      this.#picture.replaceWith(picture);
+      this.#picture = picture;
       this.#frame(photo.box);
       this.#setDrawn(true, "");
     } catch (error) {

@@ -7,7 +7,7 @@ const filing = ({ patient, eye, visit }) =>
   patient === null ? "no patient" : `${patient}, ${eyeName(eye).toLowerCase()}, ${visit}`;
 
 const EVENTS = {
-  arrival: ({ batch }) => `arrived in ${batch}`,
+  arrival: ({ batch }) => `arrived, in the batch “${batch}”`,
   grading: (event) => `the model: ${finding(event)}, ${actionName(event)}`,
   review: (event) => `${event.reviewer}${manner(event)}: ${finding(event)}, ${actionName(event)}`,
   correction: ({ reviewer, before, after, set_aside }) =>
@@ -18,7 +18,7 @@ const manner = ({ arbitrates, masked }) => (arbitrates ? ", arbitrating" : maske
 
 export function describe(visit, photo, openVisit) {
   $("eye").textContent = eyeName(photo.eye);
-  $("file").textContent = photo.file;
+  Object.assign($("file"), { textContent: photo.file.split("/").at(-1), title: photo.file });
   $("warning").replaceChildren(...warning(visit, photo, openVisit));
   const masked = element("p", "soft", "Masked until you have answered for the whole visit.");
   $("model").replaceChildren(photo.model ? modelsAnswer(photo.model) : masked);
@@ -67,7 +67,7 @@ function modelsAnswer(model) {
 }
 
 function historyLine(event) {
-  const heading = `${when(event.time)} · ${event.file.split("/").at(-1)}`;
+  const heading = [when(event.time), event.eye, event.file.split("/").at(-1)].filter(Boolean).join(" · ");
   const line = element("li", "", element("span", "soft", heading), capital(EVENTS[event.kind](event)));
-  return Object.assign(line, { title: event.model ? `Model ${event.model}` : "" });
+  return Object.assign(line, { title: event.file + (event.model ? `, model ${event.model}` : "") });
 }

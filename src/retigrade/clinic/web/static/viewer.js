@@ -82,8 +82,8 @@ export class Viewer {
     if (next) this.choose(next.id);
   }
 
-  nextToReview() {
-    const own = this.photos.filter((photo) => photo.is_viewable && !photo.is_stray);
+  nextToReview(except = null) {
+    const own = this.photos.filter((photo) => photo.is_viewable && !photo.is_stray && photo.id !== except);
     const isArbitrating = place.list === "disputed" && this.visit.action;
     return own.find((photo) => (isArbitrating ? photo.disputed : !photo.mine));
   }
@@ -106,7 +106,7 @@ export class Viewer {
     const { visit } = this;
     const facts = [visit.birth_date && `born ${visit.birth_date}`, visit.visit && `visit ${visit.visit}`, visit.source];
     const waiting = visit.waiting && `${counted(visit.waiting, "more photo")} being graded`;
-    $("patient").textContent = patientName(visit);
+    $("patient").textContent = (visit.patient === null ? "" : "Patient ") + patientName(visit);
     $("decision").replaceChildren(actionBadge(visit));
     $("about").textContent = capital([...facts, reviewState(visit), waiting].filter(Boolean).join(" · "));
     $("reasons").textContent = visit.patient === null ? "" : capital(visit.reason ?? "");

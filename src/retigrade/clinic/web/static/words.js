@@ -20,10 +20,12 @@ export const finding = ({ grade, oedema }) => gradeName(grade) + (oedema ? ", oe
 
 export const actionName = ({ action, urgent }) => (urgent ? "refer urgently" : action);
 
-export function actionBadge({ action, urgent }) {
+// Of a review, a photo or a visit. A photo with no patient needs no retake until it has one.
+export function actionBadge({ action, urgent, patient }) {
   if (!action) return element("span", "soft", "Masked");
-  const badge = element("span", `action ${action}`, capital(action));
-  return urgent ? element("span", "", element("span", "urgent-mark", "Urgent"), " ", badge) : badge;
+  if (urgent) return element("span", "urgent-mark", "▲ Urgent");
+  if (patient === null && action === "retake") return element("span", "soft", "No patient");
+  return element("span", `action ${action}`, capital(action));
 }
 
 export function patientName({ patient, patient_name, files }) {

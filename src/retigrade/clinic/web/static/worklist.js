@@ -1,6 +1,6 @@
 // The list of visits: which list, the search, and the selection.
 
-import { $, element, releaseKeys, trying, turns } from "./page.js";
+import { $, element, trying, turns } from "./page.js";
 import { place, reader } from "./place.js";
 import { call, withQuery } from "./server.js";
 import { actionBadge, patientName, reviewState } from "./words.js";
@@ -19,7 +19,7 @@ const EMPTY = {
 
 export class Worklist {
   #rows = [];
-  // Visits that were open here keep their place, so that the list does not move under the reviewer.
+  // Visits that were open here. A review does not move or remove them, so the list stays still under the reviewer.
   #pinned = new Set();
   #limit = ROWS_AT_A_TIME;
   #hasMore = false;
@@ -67,7 +67,7 @@ export class Worklist {
   select(id) {
     if (id === null && place.visit === null) return;
     if (id) this.#pinned = new Set([...this.#pinned, id].slice(-ROWS_AT_A_TIME));
-    place.visit = id;
+    Object.assign(place, { visit: id, photo: null });
     this.#mark();
     $(`visit-${id}`)?.scrollIntoView({ block: "nearest", container: "nearest" });
     this.#onSelect(id);
@@ -95,10 +95,11 @@ export class Worklist {
   }
 
   #withPinned(listed, pinned) {
-    const formerPlace = (row) => this.#rows.findIndex(({ id }) => id === row.id);
-    const placeOf = (row) => (formerPlace(row) < 0 ? listed.findIndex(({ id }) => id === row.id) : formerPlace(row));
-    const rows = listed.filter((row) => !pinned.some(({ id }) => id === row.id));
-    for (const row of pinned.sort((a, b) => placeOf(a) - placeOf(b))) rows.splice(Math.max(placeOf(row), 0), 0, row);
+    const placeIn = (rows, row) => rows.findIndex(({ id }) => id === row.id);
+    const before = (row) => placeIn(this.#rows, row);
+    const held = pinned.filter((row) => placeIn(listed, row) < 0 || (row.answered && before(row) >= 0));
+    const rows = listed.filter((row) => placeIn(held, row) < 0);
+    for (const row of held.sort((a, b) => before(a) - before(b))) rows.splice(Math.max(before(row), 0), 0, row);
     return rows;
   }
 
@@ -131,29 +132,26 @@ export class Worklist {
   }
 
   #brief(visit) {
-    const name = element("bdi", "name", patientName(visit));
-    const row = element("li", visit.action ?? "", name, actionBadge(visit));
-    row.title = visit.patient === null ? visit.files : patientName(visit);
+    const row = element("li", "", element("p", "", element("bdi", "name", patientName(visit)), actionBadge(visit)));
+    row.title = visit.patient === null ? visit.files : [patientName(visit), visit.source].filter(Boolean).join(", ");
+    row.classList.toggle("to-retake", visit.action === "retake" && visit.patient !== null);
     // Not on a click: a live update between press and release would swallow it.
-    row.onmousedown = () => {
-      this.open(visit.id);
-      releaseKeys();
-    };
+    row.onmousedown = () => this.open(visit.id);
     return row;
   }
 
   #row(visit) {
     const row = Object.assign(this.#brief(visit), { id: `visit-${visit.id}`, role: "option" });
-    const eye = (letter, found) => `${letter} ${found.grade ?? (found.status === "missing" ? "–" : "U")}`;
-    const hasEyes = visit.action && visit.patient !== null;
-    const where = visit.patient === null ? "No patient" : [visit.visit, visit.source].filter(Boolean).join(" · ");
-    row.append(
-      element("span", "soft", where),
-      element("span", "grades", hasEyes ? `${eye("R", visit.right)} · ${eye("L", visit.left)}` : ""),
-    );
-    const note = visit.answered && visit.review !== "disputed" ? "✓ Reviewed by you" : reviewState(visit);
-    if (visit.in_conflict) row.append(element("span", "note warning", "A photo is under two patients"));
-    else if (note && visit.review !== "unreviewed") row.append(element("span", `note ${visit.review}`, note));
+    if (visit.patient !== null) {
+      const eye = (letter, found) => `${letter} ${found.grade ?? (found.status === "missing" ? "–" : "U")}`;
+      const grades = visit.action ? `${eye("R", visit.right)} · ${eye("L", visit.left)}` : "";
+      const where = [visit.visit, visit.source?.split("/").at(-1)].filter(Boolean).join(" · ");
+      row.append(element("p", "", element("span", "soft", where), element("span", "", grades)));
+    }
+    const isMine = visit.answered && visit.viewable.length > 0 && visit.review !== "disputed";
+    const note = isMine ? "✓ Reviewed by you" : visit.reviewers.length > 0 && reviewState(visit);
+    if (note) row.append(element("p", visit.review === "disputed" ? "warning" : "", note));
+    if (visit.in_conflict) row.append(element("p", "warning", "A photo is under two patients"));
     return row;
   }
 }
