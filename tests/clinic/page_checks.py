@@ -156,7 +156,7 @@ def test_two_graders_in_two_windows(open_window, server, store, outbox, download
         dana.press(Keys.ESCAPE)
     dana.click("#export-visits")
     dana.press("l")
-    table = csv.DictReader(io.StringIO(downloaded(downloads, "retigrade-visits.csv").decode()))
+    table = csv.DictReader(io.StringIO(downloaded(downloads, "retigrade-visits.csv").decode("utf-8-sig")))
     assert [(row["patient"], row["action"], row["decided_by"]) for row in table] == [
         ("10", "refer", "Dana; Omar"),
         ("11", "routine", "model"),
@@ -228,9 +228,10 @@ def test_what_fails_is_in_sight_in_a_narrow_window(open_window, server, store):
         ActionChains(window.driver).double_click(window.find('[data-key="2"]')).perform()
         window.sees("#status", "Saving 1, right eye")
         assert is_in_sight("#status")
-    window.sees("#status", "Saved 1, right eye: 2")
+    window.sees("#file", "1_left")
     server.should_exit = True
     window.sees("#outage", "does not answer")
+    window.press(Keys.ARROW_LEFT)
     window.grades("1_right", "3")
     window.click("#export-visits")
     window.sees("#problems li", "missing", "was not saved: the server does not answer", "Could not export the visits")

@@ -134,7 +134,9 @@ def test_a_row_for_every_visit_with_its_final_action(client, store, monkeypatch)
         review(store, photo, 1, "Zoë")
     add_pair(store, 11, left=3)
     add(store, "IMG.jpg", 2)
+    store.accept(b"not graded yet", "11_left_2.jpg", "Camera")
     rows = client.get("/api/visits").json()
+    assert [row["photos_waiting"] for row in rows] == [0, 0, 1, 0]
     assert [(row["patient"], row["action"], row["urgent"], row["decided_by"], row["left_grade"]) for row in rows] == [
         ("10", "refer", False, "=R1", 1),
         ("10", "routine", False, "Zoë", 1),
@@ -204,7 +206,7 @@ def test_the_export_trains_on_the_reviews_that_stand_and_names_what_is_missing(c
     first, poor = add(store, "7_left.jpg", contents=PHOTO), add(store, "poor.png")
     lost, _ = add_pair(store, 8)
     for photo, grade in ((first, 0), (first, 3), (poor, None), (lost, 1)):
-        review(store, photo, grade, "=R1")
+        review(store, photo, grade, "=R1", oedema=grade == 3)
     store.photo(lost).path.unlink()
     assert client.get("/review/export/contents").json() == {"photos": 2, "missing": ["8_left.jpg"]}
     zipfile.ZipFile(io.BytesIO(client.get("/review/export").content)).extractall(tmp_path / "export")
@@ -212,4 +214,4 @@ def test_the_export_trains_on_the_reviews_that_stand_and_names_what_is_missing(c
     assert {name: photo.grade for name, photo in photos.items()} == {"7_left.jpg": 3, "poor.png": None}
     exported = photos["7_left.jpg"]
     assert (exported.patient, exported.eye, exported.cells["reviewer"]) == ("7", "left", "'=R1")
-    assert exported.path.read_bytes() == PHOTO
+    assert (exported.path.read_bytes(), exported.findings["oedema"]) == (PHOTO, True)

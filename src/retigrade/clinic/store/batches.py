@@ -54,8 +54,10 @@ class Batches:
             database.all("DELETE FROM queue WHERE batch = ?", batch)
         while self._delete_some(batch):
             pass
+        folder = database.folder / "photos" / str(batch)
+        shutil.rmtree(folder, ignore_errors=True)  # the slow part, while others go on
         with database.transaction():
-            if (folder := database.folder / "photos" / str(batch)).exists():
+            if folder.exists():
                 shutil.rmtree(folder)
             database.all("DELETE FROM list_sizes WHERE batch = ?", batch)
             database.all("DELETE FROM batches WHERE id = ?", batch)

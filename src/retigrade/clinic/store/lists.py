@@ -16,6 +16,7 @@ ListName = Literal["unreviewed", "once", "disputed", "unplaced", "refer", "retak
 Summary = dict[str, Any]
 
 _AT_A_TIME = 500
+_WAITING = "SELECT count(*) FROM photos WHERE photos.dossier = visits.dossier AND graded IS NULL"
 _LAST_CHARACTER = "\U0010ffff"
 
 
@@ -64,7 +65,7 @@ def _latest_first(visits: Iterable[Summary]) -> list[Summary]:
 
 
 class Lists:
-    """Each visit is read as its summary, with its `id`."""
+    """Each visit is read as its summary, with its `id` and the `photos_waiting` to be graded under its patient's id."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -116,5 +117,5 @@ class Lists:
             yield some
 
     def _read(self, source: str, *values: object) -> list[Summary]:
-        rows = self._database.all(f"SELECT visits.id, summary FROM {source}", *values)
-        return [{"id": visit, **json.loads(summary)} for visit, summary in rows]
+        rows = self._database.all(f"SELECT visits.id, summary, ({_WAITING}) FROM {source}", *values)
+        return [{"id": visit, **json.loads(summary), "photos_waiting": waiting} for visit, summary, waiting in rows]

@@ -236,10 +236,8 @@ class Store:
                 "visit", "SELECT dossier, revision FROM visits WHERE id = ? AND summary IS NOT NULL", visit
             )
             found = next(one for one in visits_of(self.database, dossier) if visit in (p.visit for p in one.photos))
-            (waiting,) = self.database.column(
-                "SELECT count(*) FROM photos WHERE dossier = ? AND graded IS NULL", dossier
-            )
-        return replace(found, id=visit, revision=revision, waiting=waiting)
+            (summary,) = self.lists.these([visit])
+        return replace(found, id=visit, revision=revision, waiting=summary["photos_waiting"])
 
     def revision(self) -> int:
         """It grows with every change to a visit."""

@@ -33,12 +33,13 @@ class VisitRow:
     right_grade: int | None
     right_oedema: bool | None
     photos: int
+    photos_waiting: int
     files: str
     model: str
 
 
 def summary_of(stored: StoredVisit) -> dict[str, Any]:
-    """The fields of a VisitRow but its id, and what else the worklist shows."""
+    """The fields of a VisitRow that change only with the visit, and what else the worklist shows."""
     visit, known, photos = stored.visit, stored.acquisition, stored.photos
     viewable = [photo for photo in photos if photo.is_viewable]
     by_model = not stored.opinions or not all(photo.opinions for photo in viewable)

@@ -14,7 +14,7 @@ from retigrade.reports.results import Row, csv_writer
 
 _COLUMNS = (
     *("image", "grade", "patient", "eye", "reviewer", "reviewed_at", "model_grade", "model", "uploaded_as"),
-    *("visit", "oedema", "action", "disputed"),
+    *("visit", "oedema", "action", "disputed", "batch"),
 )
 
 
@@ -65,4 +65,5 @@ def _labels(photo: StoredPhoto) -> Row:
         "oedema": review.oedema,
         "action": review.action,
         "disputed": photo.disputed,
+        "batch": photo.batch,
     }

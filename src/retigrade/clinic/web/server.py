@@ -10,7 +10,6 @@ from urllib.parse import urlencode
 
 import uvicorn
 
-from retigrade.clinic.grading import BackgroundGrading
 from retigrade.clinic.limits import is_loopback
 from retigrade.clinic.store import Store
 from retigrade.clinic.web.app import create_app
@@ -94,11 +93,3 @@ def serve_page(listener: Listener, store: Store, grader: Grader, outbox: OutboxS
             "" if listener.token_file else f"?{urlencode({'token': token})}",  # the user's own stays out of logs
         )
         uvicorn.Server(config).run([listening])
-
-
-def run_server(listener: Listener, folder: Path, model: Path | None) -> None:
-    """Serve a store, and grade what is added to it."""
-    listener.check()
-    grader = Grader.load(model)
-    with Store(folder) as store, BackgroundGrading(store, grader):
-        serve_page(listener, store, grader)

@@ -45,6 +45,7 @@ const exportPhotos = trying("export", async (batch) => {
   if (!photos && !missing.length) throw new Error("no photo is reviewed yet");
   $("batches").close();
   if (missing.length) complain(`The export leaves out what is missing from the store: ${missing.join(", ")}`);
-  if (photos) saveLink(withQuery("/review/export", { batch }), "retigrade-reviews.zip");
+  if (!photos) return;
+  saveLink(withQuery("/review/export", { batch }), "retigrade-reviews.zip");
   say(`Exporting ${counted(photos, "reviewed photo")}`);
 });

@@ -1,22 +1,35 @@
 // Keeps the window up to date with the store, the grading queue and the outbox.
 
-import { $, pause, tableRow } from "./page.js";
+import { $, pause, tableRow, trying } from "./page.js";
 import { call } from "./server.js";
 import { capital, counted, when } from "./words.js";
 
 // Asking, unlike a held connection, leaves the browser's six connections free however many windows are open.
 const INTERVAL = 1000;
 
+// The store's state when this window was last brought up to date.
+let seen = null;
+
+// Like `trying`, for what is shown. If the server does not answer, it is asked again, and that is no new problem.
+export const refreshing = (what, action) =>
+  trying(what, () =>
+    action().catch((error) => {
+      if (error.status !== 0) throw error;
+      seen = null;
+    }),
+  );
+
 export async function follow(onChange) {
-  for (let seen = null; ; await pause(INTERVAL)) {
+  for (; ; await pause(INTERVAL)) {
     try {
       const { revision, waiting, outbox } = await call("GET", "pulse");
       $("outage").hidden = true;
       $("waiting").textContent = waiting ? `${counted(waiting, "photo")} to grade` : "";
       if (outbox) showOutbox(outbox);
       const state = `${revision} ${waiting}`;
-      if (state !== seen) await onChange();
+      if (state === seen) continue;
       seen = state;
+      await onChange();
     } catch (error) {
       $("outage").hidden = false;
       $("outage").textContent = `${capital(error.message)}. What you see may be out of date. Trying again…`;

@@ -45,7 +45,9 @@ export function saveLink(href, download) {
 
 // Fetched first, so that a failure is seen on the page.
 export async function download(path, name) {
-  const address = URL.createObjectURL(await fetchFile(path));
+  const file = await fetchFile(path);
+  const mark = file.type.startsWith("text/csv") ? "\ufeff" : ""; // without it, Excel garbles names
+  const address = URL.createObjectURL(new Blob([mark, file], { type: file.type }));
   saveLink(address, name);
   setTimeout(() => URL.revokeObjectURL(address), PATIENCE);
 }

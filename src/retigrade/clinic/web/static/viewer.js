@@ -1,6 +1,7 @@
 // One visit: both eyes side by side, and the patient's other visits.
 
-import { $, button, element, isPressed, keyButton, trying, turns } from "./page.js";
+import { refreshing } from "./live.js";
+import { $, button, element, isPressed, keyButton, turns } from "./page.js";
 import { Pane } from "./pane.js";
 import { fetchAhead } from "./pictures.js";
 import { place, reader } from "./place.js";
@@ -50,7 +51,7 @@ export class Viewer {
     return this.refresh();
   }
 
-  refresh = trying("show the visit", async () => {
+  refresh = refreshing("show the visit", async () => {
     const isLatest = this.#takeTurn();
     if (this.#id === null) return;
     const visit = await call("GET", withQuery(`visits/${this.#id}`, reader())).catch((error) => {

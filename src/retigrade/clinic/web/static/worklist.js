@@ -1,6 +1,7 @@
 // The list of visits: which list, the search, and the selection.
 
-import { $, element, trying, turns } from "./page.js";
+import { refreshing } from "./live.js";
+import { $, element, turns } from "./page.js";
 import { place, reader } from "./place.js";
 import { call, withQuery } from "./server.js";
 import { actionBadge, patientName, reviewState } from "./words.js";
@@ -51,7 +52,7 @@ export class Worklist {
   }
 
   // An arrival never changes the selection: a key meant for one photo must not grade another.
-  refresh = trying("load the worklist", async () => {
+  refresh = refreshing("load the worklist", async () => {
     const isLatest = this.#takeTurn();
     const { list, batch, search } = place;
     const [limit, also] = [this.#limit, [...new Set([...this.#pinned, place.visit])].filter(Boolean)];
