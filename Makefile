@@ -8,7 +8,7 @@ demo: .venv/core-installed
 	$(BIN)/retigrade demo
 
 test: .venv/dev-installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
