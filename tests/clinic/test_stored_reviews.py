@@ -8,6 +8,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import pytest
 from clinic.store_samples import add, rows
 
 from retigrade.clinic.store import DATABASE_FILE, Store
+from retigrade.clinic.store.summary import summary_of
 from retigrade.clinic.web.views import Reader, visit_view
 
 STORED = Path(__file__).with_name("stored")
@@ -83,3 +85,21 @@ def test_an_upgrade_that_is_killed_loses_nothing(tmp_path):
     assert (folder / DATABASE_FILE).read_bytes() != before
     assert tables_of(shutil.copytree(folder, tmp_path / "as the old release sees it")) == old
     check_whole(folder, *old)
+
+
+def test_a_store_of_schema_3_gives_the_visits_that_it_gave(tmp_path):
+    """It holds a dispute, an arbitration, a correction, a conflict, a photo set aside and one that waits."""
+    with Store(shutil.copytree(STORED / "schema-3", tmp_path / "store")) as store:
+        for row, gave in zip(rows(store), json.loads((STORED / "schema-3.json").read_text()), strict=True):
+            afresh = row | summary_of(store.visit(row["id"]))
+            assert {name: row[name] for name in gave} == gave
+            assert all(afresh[name] == gave[name] for name in gave if name != "reason")
+        aside = store.lists.top("aside", 9)
+        histories = [visit_view(store, row["id"], Reader())["history"] for row in rows(store) + aside]
+        kinds = Counter(event["kind"] for history in histories for event in history)
+        assert kinds == {"arrival": 11, "grading": 11, "review": 6, "correction": 2}
+        assert store.next_waiting().path.read_bytes().startswith(b"\x89PNG")
+        # New photos still find the old.
+        assert not store.accept(b"cut short", "12_left.jpg", "Camera").is_new
+        add(store, "north/10 extra.jpg", 3, batch=1)
+        assert [row["action"] for row in rows(store) if row["patient"] == "10"] == ["refer"]
