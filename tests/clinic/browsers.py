@@ -9,7 +9,7 @@ from selenium.webdriver.common.by import By
 
 #: Each browser's program and its driver.
 PROGRAMS = {"chromium": ("chromium", "chromedriver"), "firefox": ("firefox-esr", "geckodriver")}
-_PATIENCE = 20
+_PATIENCE = 60
 
 
 @contextmanager

@@ -102,6 +102,7 @@ def test_a_photo_under_two_patients_clears_neither_until_a_person_settles_it(sto
     review(store, first, grade)
     assert actions(store) == [("1", action), ("2", action)]
     assert store.lists.sizes()["unplaced"] == 2
+    assert all("filed under another patient too" in row["reason"] for row in rows(store))
     store.correct(second, "Grader 1", set_aside=True)
     assert actions(store) == [("1", alone), ("2", "retake")]
     assert [store.lists.sizes()[name] for name in ("unplaced", "aside", "all")] == [0, 1, 2]
@@ -134,7 +135,9 @@ def test_a_name_pattern_and_a_dicom_document(tmp_path):
     with Store(tmp_path, compile_name_pattern(r"(?P<eye>[LR])-(?P<patient>\w+)")) as store:
         add(store, "L-ab.jpg"), add(store, "R-ab.jpg")
         assert store.accept(dicom(1, SOPClassUID=uid.EncapsulatedPDFStorage), "L-ab.dcm", "Camera") is None
-        assert actions(store) == [("ab", "routine")]
+        labelled = store.accept(dicom(1), "R-ab.dcm", "Camera", read_name=False)
+        store.record_grade(labelled.photo, found(b""), {})
+        assert actions(store) == [("55", "retake"), ("ab", "routine")]
 
 
 def test_a_retake_settles_a_blurred_photo(store):

@@ -16,7 +16,7 @@ from retigrade.screening.result import Result
 
 _KEPT = [field for field in fields(Findings) if field.repr]
 _FLAGS = ("oedema", "urgent", "masked", "arbitrates")
-_CONFLICT = "the same photo is filed under another patient too: check whose it is"
+CONFLICT = "the same photo is filed under another patient too: check whose it is"
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class StoredPhoto:
         if not self.in_conflict or self.reviewed.action == "refer":
             return self.reviewed
         return Result(
-            file=self.file, model=self.model.model, acquisition=self.acquisition, status="ungradable", fault=_CONFLICT
+            file=self.file, model=self.model.model, acquisition=self.acquisition, status="ungradable", fault=CONFLICT
         )
 
 

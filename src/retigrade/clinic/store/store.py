@@ -79,13 +79,14 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self._opened.close()
 
-    def accept(self, contents: bytes, name: str, source: str) -> Receipt | None:
+    def accept(self, contents: bytes, name: str, source: str, *, read_name: bool = True) -> Receipt | None:
         """Keep a photo from a camera or a watched folder, in that `source`'s batch for today, to be graded.
 
         The same photo of the same patient and eye is kept once. A DICOM document is not kept, and gives None.
+        Without `read_name`, the name is only a label, as for a photo that came over the network.
         Raises TooLargeError and QueueFullError.
         """
-        name, known = self._read(contents, name)
+        name, known = self._read(contents, name, read_name)
         if known.header.is_document:
             return None
         return take_in(self.database, contents, name, known, lambda: self.batches.of_today(source))
@@ -257,10 +258,10 @@ class Store:
         """Return once a visit has changed after revision `since`, or after `timeout` seconds."""
         self.database.wait_for(lambda: self.revision() > since, timeout)
 
-    def _read(self, contents: bytes, name: str) -> tuple[str, Acquisition]:
+    def _read(self, contents: bytes, name: str, read_name: bool = True) -> tuple[str, Acquisition]:
         name = name.encode(errors="backslashreplace").decode()  # a file's name need not be valid text
         check_file_size(name, len(contents))
-        return name, acquire(contents, name, pattern=self.name_pattern)
+        return name, acquire(contents, name, pattern=self.name_pattern) if read_name else acquire(contents)
 
     def _patient_of(self, visit: int) -> Acquisition:
         found = self.visit(visit)

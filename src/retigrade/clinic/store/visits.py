@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from retigrade.clinic.store.database import Database
-from retigrade.clinic.store.photos import StoredPhoto, load_photos
+from retigrade.clinic.store.photos import CONFLICT, StoredPhoto, load_photos
 from retigrade.clinic.store.reviews import Review
 from retigrade.datasets.acquisition import Acquisition
 from retigrade.screening.visits import Visit, group_visits
@@ -95,4 +95,13 @@ def visits_of(database: Database, dossier: str) -> list[StoredVisit]:
         return tuple(sorted((stored[id(result)] for result in found), key=lambda photo: photo.id))
 
     visits = [StoredVisit(visit, photos_of(visit.photos), photos_of(visit.strays)) for visit in group_visits(results)]
-    return [visit for visit in visits if visit.photos[0].dossier == dossier]
+    return [_with_conflict_told(visit) for visit in visits if visit.photos[0].dossier == dossier]
+
+
+def _with_conflict_told(stored: StoredVisit) -> StoredVisit:
+    """A referral gives only the signs of disease as its reasons."""
+    decision = stored.visit.decision
+    if decision.action != "refer" or not any(photo.in_conflict for photo in stored.photos):
+        return stored
+    told = replace(decision, reasons=(*decision.reasons, CONFLICT))
+    return replace(stored, visit=replace(stored.visit, decision=told))

@@ -38,14 +38,16 @@ export async function follow(onChange) {
   }
 }
 
-function showOutbox({ archive, waiting, oldest, error, held, reports }) {
+function showOutbox({ archive, waiting, oldest, unwritten, error, held, held_patients, reports }) {
   const summary = waiting ? `${counted(waiting, "report")} to send` : "No report waits";
   const textContent = held ? `${summary}, ${held} held` : summary;
   Object.assign($("open-outbox"), { hidden: false, textContent, className: error ? "warning" : "" });
   const state = [
     `${summary}. The archive is ${archive}.`,
     oldest && `The oldest is from ${when(oldest)}.`,
-    held && `Held back, because only a file's name gives the patient: ${counted(held, "visit")}. Correct confirms one.`,
+    unwritten && `Still to be written, once they fall quiet: ${counted(unwritten, "visit")}.`,
+    held && `Held back until you confirm the id, under Correct: ${counted(held, "visit")}.`,
+    held && `Only a file's name gives their patients, the latest of whom are ${held_patients.join(", ")}.`,
     error && capital(error),
   ];
   $("outbox-state").textContent = state.filter(Boolean).join(" ");
