@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from retigrade import files
 from retigrade.errors import RetigradeError
 from retigrade.files import FolderKind, finish_swap, output_file, output_folder, private_folder
 
@@ -120,6 +121,17 @@ def test_an_earlier_releases_folder_becomes_private(tmp_path, beside, expected):
     assert held(tmp_path) == NEW | beside
     assert {mode(tmp_path / name) for name in NEW} == {0o600}
     assert (mode(tmp_path), mode(tmp_path / "pictures")) == (expected, 0o700)
+
+
+def test_on_windows_an_access_list_is_set_before_anything_is_written(tmp_path, monkeypatch):
+    closed = []
+    monkeypatch.setattr(files, "_IS_WINDOWS", True)
+    monkeypatch.setenv("SYSTEMROOT", "C:/Windows")
+    monkeypatch.setattr(files.subprocess, "run", lambda words, **_: closed.append(words[1:3]))
+    with output_file(tmp_path / "r.csv", is_report) as file, output_folder(tmp_path / "report", REPORT) as folder:
+        private = private_folder(tmp_path / "m.run")
+        write_folder(tmp_path / "m", {}, FolderKind("model", shared=True))
+        assert closed == [[path, "/inheritance:r"] for path in (file, folder, private)]
 
 
 def test_a_second_run_is_refused_and_disturbs_nothing(tmp_path):

@@ -12,14 +12,13 @@ from reproductions.steps import Figures
 from retigrade.datasets.load import load_data
 from retigrade.evaluation.ensembling import member_probabilities, score_members
 from retigrade.evaluation.metrics import Outcomes, measure
+from retigrade.evaluation.report import where_members_look
 from retigrade.evaluation.summary import summarise
 from retigrade.evaluation.weights import search_weights
 from retigrade.files import written_whole
 from retigrade.grading.probabilities import combine
-from retigrade.models.folder import Model, load_model
+from retigrade.models.folder import Model, load_model, run_folder
 from retigrade.models.manifest import Combination
-from retigrade.models.record import run_folder
-from retigrade.reports.member_maps import member_maps
 from retigrade.screening.grader import Grader
 
 
@@ -43,8 +42,9 @@ class Outputs:
                     "groups": scored.groups,
                 }
                 arrays |= {f"{split}_{name}": values for name, values in found.items()}
-            if figure_10 := member_maps(scored, Grader(model, gate=False)):
-                figure_10.savefig(run_folder(folder) / "member-maps.png")
+            if figure_10 := where_members_look(scored, Grader(model, gate=False)):
+                with written_whole(run_folder(folder) / "member-maps.png") as partial:
+                    figure_10.savefig(partial, format="png")
             with written_whole(cache) as partial, partial.open("wb") as file:
                 np.savez(file, **arrays)
         with np.load(cache) as saved:

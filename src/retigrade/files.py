@@ -12,6 +12,7 @@ import json
 import os
 import secrets
 import shutil
+import subprocess
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ OUTPUT_MARKER = ".retigrade-output"
 
 _HIDDEN = ".retigrade-"
 _PRIVATE_FILE, _PRIVATE_FOLDER = 0o600, 0o700
+_IS_WINDOWS = os.name == "nt"
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ def output_file(path: Path, recognise: Recognise, inputs: Iterable[Location | No
         receipt.check([target.name])
         staged.unlink(missing_ok=True)
         with _staged(staged, target):
+            _restrict_on_windows(staged)
             yield staged
             receipt.check([target.name])
             try:
@@ -93,6 +96,8 @@ def output_folder(
                 shutil.rmtree(staged, ignore_errors=True)
             try:
                 staged.mkdir(0o777 if kind.shared else _PRIVATE_FOLDER, exist_ok=True)
+                if not kind.shared:
+                    _restrict_on_windows(staged)
                 (staged / OUTPUT_MARKER).touch(_PRIVATE_FILE)
                 yield staged
                 _commit(staged, folder, kind)
@@ -147,6 +152,7 @@ def private_folder(folder: Path, names: Iterable[str] = ()) -> Path:
             raise _not_ours(taken)
     folder.mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)
     _restrict(folder)
+    _restrict_on_windows(folder)
     (folder / OUTPUT_MARKER).touch(_PRIVATE_FILE)
     return folder
 
@@ -313,6 +319,15 @@ def _matching(folder: Path, kind: FolderKind) -> set[str]:
 def _restrict(path: Path) -> None:
     with suppress(PermissionError):  # a memory stick or a network share may have no permissions to set
         path.chmod(_PRIVATE_FOLDER if path.is_dir() else _PRIVATE_FILE)
+
+
+def _restrict_on_windows(path: Path) -> None:
+    """Modes mean nothing there. A folder's list is inherited, and stays with a file that is renamed out of it."""
+    if _IS_WINDOWS:
+        rights = "(OI)(CI)F" if path.is_dir() else "F"
+        grants = [f"*{who}:{rights}" for who in ("S-1-3-4", "S-1-5-18", "S-1-5-32-544")]  # owner, system, admins
+        icacls = Path(os.environ["SYSTEMROOT"], "System32", "icacls.exe")
+        subprocess.run([icacls, path.absolute(), "/inheritance:r", "/grant:r", *grants], capture_output=True)
 
 
 def _flush(path: Path) -> None:

@@ -2,9 +2,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.optimize import minimize_scalar
 from scipy.special import expit
 from scipy.stats import binomtest
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, log_loss
 
 from retigrade.datasets.acquisition import Acquisition
 from retigrade.datasets.records import LabelledPhoto
@@ -43,6 +44,15 @@ def test_an_inherited_threshold_moves_with_the_photos_near_it():
     )
     carried = carried_thresholds(dict.fromkeys(before[0], 0.5), before, after)
     assert carried == pytest.approx({"oedema": expit(-0.5), "eye": 0.5, "laser_scars": 0.5}, abs=1e-4)
+
+
+@pytest.mark.parametrize("scale", [0.3, 1, 6])
+def test_the_temperature_is_scipys_minimum(scale):
+    random = np.random.default_rng(0)
+    truth = random.integers(5, size=300)
+    logits = scale * (random.normal(size=(300, 5)) + 2 * np.eye(5)[truth])
+    best = minimize_scalar(lambda x: log_loss(truth, softmax(logits, np.exp(x)), normalize=False) + 5 * x**2)
+    assert fit_calibration(logits, truth, 0.95).temperature == pytest.approx(np.exp(best.x), abs=2e-4)
 
 
 def test_average_precision_is_scikit_learns():

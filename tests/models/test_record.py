@@ -28,7 +28,6 @@ def bits_of(recorded):
         (photo("00417"), photo("417"), "train"),
         (photo("P7", "North"), photo("p7", "north"), "train"),
         (photo("7", "north"), photo("7"), "train"),
-        (photo("7"), photo("7", "south"), "train"),
         (photo(group="family 1"), photo("8", group="family 1"), "train"),
         (photo("7", "north"), photo("7", "south"), None),
         (photo("7"), photo(group="7"), None),
@@ -38,6 +37,13 @@ def bits_of(recorded):
 def test_a_new_photo_of_a_training_patient_is_known(trained, new, split):
     record = Record().extended([trained], ["train"], BITS[:1])
     assert record.splits_of([new], BITS[1:2]) == [split] == [record.fill_splits([new], BITS[1:2])[0].split]
+
+
+def test_naming_a_source_tells_namesakes_apart_and_the_figure_says_so():
+    record, outside = Record().extended([photo("7")], ["train"], BITS[:1]), [photo("7", "south")]
+    assert record.splits_of(outside, BITS[1:2]) == [None]
+    assert "taken as other people's" in caveats_for(outside, record)[0]
+    assert record.splits_of(outside * 2, BITS[:2]) == ["train", "train"]  # the copy shows that it is the same site
 
 
 def test_a_test_photo_is_spoilt_by_another_runs_patient_but_not_by_a_namesake_in_its_own():

@@ -1,5 +1,6 @@
 import csv
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -8,9 +9,11 @@ import time
 
 import pytest
 import safetensors.numpy
-from samples import RETINA, SET_TINY, TINY, command, run, save_data_set
+from samples import RETINA, SET_TINY, TINY, command, save_data_set
+from typer.testing import CliRunner
 
 import retigrade
+from retigrade.cli.main import app
 from retigrade.errors import RetigradeError
 from retigrade.models.folder import load_model
 from retigrade.models.record import load_record, run_folder
@@ -42,7 +45,7 @@ def test_the_terms_of_a_borrowed_gate_travel(tiny_model):
     assert load_model().manifest.credit in manifest.credit
 
 
-def test_a_killed_run_resumes_to_the_same_weights(tiny_model, drawn_table, tmp_path):
+def test_a_killed_run_resumes_to_the_same_weights(tiny_model, drawn_table, tmp_path, caplog):
     arguments = ("train", drawn_table, "--out", tmp_path / "model", *SET_TINY)
     with subprocess.Popen(command(*arguments), stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not (tmp_path / "model.run/checkpoint.pt").exists():
@@ -54,9 +57,9 @@ def test_a_killed_run_resumes_to_the_same_weights(tiny_model, drawn_table, tmp_p
     # As an earlier release left it when killed while it wrote the model.
     shutil.copytree(tiny_model, tmp_path / "model", ignore=shutil.ignore_patterns("manifest.json"))
     shutil.copy(run_folder(tiny_model) / "record.json", tmp_path / "model.run")
-    resumed = run(*arguments)
-    assert (resumed.returncode, resumed.stdout) == (0, "")
-    assert "Resuming from step" in resumed.stderr
+    with caplog.at_level(logging.INFO, "retigrade"):
+        retigrade.train(drawn_table, tmp_path / "model", settings=TINY)
+    assert "Resuming from step" in caplog.text
     assert (tmp_path / "model/weights.safetensors").read_bytes() == (tiny_model / "weights.safetensors").read_bytes()
 
 
@@ -89,10 +92,11 @@ def test_frozen_layers_stay_as_they_were(tiny_model, drawn_table, tmp_path):
     assert same == {"backbone", "backbone.blocks.0.0"}
 
 
-def test_a_diverged_run_keeps_its_output_and_grades_nothing(drawn_table, tmp_path):
-    done = run("train", drawn_table, "--out", tmp_path / "model", *SET_TINY, "--set=learning_rate=1e30")
-    assert done.returncode == 1
-    assert "diverged" in done.stderr
+def test_a_diverged_run_keeps_its_output_and_grades_nothing(drawn_table, tmp_path, caplog):
+    arguments = ["train", str(drawn_table), "--out", str(tmp_path / "model"), *SET_TINY, "--set=learning_rate=1e30"]
+    done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert (done.exit_code, done.stdout) == (1, "")
+    assert "diverged" in caplog.text
     result = retigrade.Grader.load(tmp_path / "model").grade(RETINA)
     assert result.action == "retake"
     assert "diverged" in result.reason

@@ -58,7 +58,7 @@ def test_the_report_shows_each_members_maps(tiny_eit, drawn_table, tmp_path):
 
 def test_a_run_resumes_at_the_stage_where_it_stopped(tiny_eit, drawn_table, tmp_path, caplog):
     stages = shutil.copytree(run_folder(tiny_eit), tmp_path / "eit.run") / "stages"
-    for lost in ("cait", "cait.run"):
+    for lost in ("vit", "vit.run"):
         shutil.rmtree(stages / lost)
     with caplog.at_level(logging.INFO, "retigrade"):
         retigrade.train(drawn_table, tmp_path / "eit", recipe="eit", settings=TINY_EIT)

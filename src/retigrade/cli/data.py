@@ -7,7 +7,6 @@ import typer
 
 import retigrade
 from retigrade.cli import options
-from retigrade.cli.check import check as check
 from retigrade.datasets.records import TableOptions
 from retigrade.progress import counted, log
 

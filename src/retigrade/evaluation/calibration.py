@@ -1,12 +1,11 @@
 """Fit a temperature and a referral threshold."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
-from scipy.special import bdtr
 
 from retigrade.grades import FIRST_REFERABLE_GRADE
 from retigrade.grading.probabilities import Floats, softmax
@@ -36,8 +35,7 @@ def fit_calibration(
     among: NDArray[np.bool_] | bool = True,
 ) -> Calibration:
     """The threshold, at most `highest`, is fitted `among` those photos: for any `specificity`, else `sensitivity`."""
-    best = minimize_scalar(lambda x: surprise(logits, truth, x) + doubt(x), bounds=LOG_TEMPERATURES, method="bounded")
-    temperature = round(math.exp(best.x), 4)
+    temperature = round(math.exp(_lowest(lambda x: surprise(logits, truth, x) + doubt(x), *LOG_TEMPERATURES)), 4)
     p_refer = softmax(logits, temperature)[:, FIRST_REFERABLE_GRADE:].sum(axis=1)
     referable = truth >= FIRST_REFERABLE_GRADE
     if specificity:
@@ -56,7 +54,7 @@ def threshold_for_sensitivity(positives: Floats, sensitivity: float) -> float:
 def loosened_on_evidence(fitted: float, earlier: float, positives: Floats, sensitivity: float) -> float:
     """`fitted`, but above `earlier` only as far as the positives show, 95% surely, that `sensitivity` holds."""
     # The threshold at the positive with k below it falls short only if k or fewer lie under the true quantile.
-    vouching = int((bdtr(np.arange(len(positives)), len(positives), 1 - sensitivity) <= 1 - _CONFIDENCE).sum())
+    vouching = int((_binomial_cdf(len(positives), 1 - sensitivity) <= 1 - _CONFIDENCE).sum())
     sure = math.floor(np.sort(positives)[vouching - 1] * 1e4) / 1e4 if vouching else 0
     return min(fitted, max(earlier, sure))
 
@@ -65,3 +63,20 @@ def threshold_for_specificity(negatives: Floats, specificity: float) -> float:
     """The lowest that this share of the negatives' probabilities stay under; 1 if there are none."""
     must_clear = math.ceil(specificity * len(negatives) - 1e-9)
     return min(1, (math.floor(np.sort(negatives)[must_clear - 1] * 1e4) + 1) / 1e4) if must_clear else 1
+
+
+def _lowest(function: Callable[[float], float], low: float, high: float) -> float:
+    """Where a function with one valley is lowest."""
+    while high - low > 1e-5:
+        left, right = (2 * low + high) / 3, (low + 2 * high) / 3
+        low, high = (low, right) if function(left) < function(right) else (left, high)
+    return (low + high) / 2
+
+
+def _binomial_cdf(trials: int, chance: float) -> Floats:
+    """The chance of at most 0, 1, ... `trials` successes."""
+    counts = np.arange(trials + 1)
+    log_ways = np.r_[0, np.log((trials - counts[:-1]) / counts[1:]).cumsum()]
+    return np.asarray(
+        np.exp(log_ways + counts * math.log(chance or 1e-300) + (trials - counts) * math.log1p(-chance)).cumsum()
+    )

@@ -24,8 +24,8 @@ from retigrade.screening.grader import Grader
 
 Part = Split | Literal["all"]
 
-# Asking for `train` or `val` is asking for figures on photos that the model has seen.
-_LEFT_OUT: dict[Part, tuple[Split, ...]] = {"train": (), "val": ("train",)}
+#: Other parts leave out both splits. Asking for `train` or `val` is asking for photos that the model has seen.
+LEFT_OUT: dict[Part, tuple[Split, ...]] = {"train": (), "val": ("train",)}
 
 
 def evaluate(
@@ -59,10 +59,10 @@ def evaluate(
         listed = in_part(score(photos, grader), record, part)
         paths = {photo.path for photo in photos}
         others = [photo for photo in dataset.photos if photo.path not in paths]
-        scored = without_seen(listed, record, *_LEFT_OUT.get(part, ("train", "val")), others=others)
+        scored = without_seen(listed, record, *LEFT_OUT.get(part, ("train", "val")), others=others)
         scored.check_any_graded()
         cases = as_cases(scored, by)
-        caveats = [f"A model has usually seen its {part} split."] if part in _LEFT_OUT else []
+        caveats = [f"A model has usually seen its {part} split."] if part in LEFT_OUT else []
         evaluation = Evaluation(
             {
                 "model": grader.model.identity,
@@ -71,7 +71,7 @@ def evaluate(
                 "gate": gate,
                 "referral_threshold": grader.model.manifest.calibration.referral_threshold,
                 "thresholds": grader.model.manifest.calibration.thresholds,
-                "held_out": record.extent == "whole" and part not in _LEFT_OUT,
+                "held_out": record.extent == "whole" and part not in LEFT_OUT,
                 "caveats": caveats + caveats_for(scored.photos, record),
                 "training_record": record.extent,
                 "seen_in_training": len(listed.photos) - len(scored.photos),

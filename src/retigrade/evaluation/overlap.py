@@ -46,7 +46,7 @@ def without_seen(scored: Scored, record: Record, *splits: Split, others: Sequenc
     by_id = int((seen & ~np.isin(scored.groups, scored.groups[is_copy])).sum())
     hint = (
         f". {by_id:,} matched by a patient's or group's id alone; if those are other people, numbered alike, "
-        "give each data set, in training too, its own name in a `source` column"
+        "name their site in a `source` column"
         if by_id
         else ""
     )
@@ -73,5 +73,11 @@ def caveats_for(photos: Sequence[LabelledPhoto], record: Record) -> list[str]:
     elif nameless:
         caveats.append(
             f"No patients are known for {counted(len(nameless), 'training photo')}, which may show the same people."
+        )
+    unsourced = {p.patient for p in record.photos if p.split == "train" and p.patient and not p.source}
+    if namesakes := sum(bool(photo.source) and photo.acquisition.patient_key in unsourced for photo in photos):
+        caveats.append(
+            f"{counted(namesakes, 'photo')} with the id of a training patient, whose table named no source, are taken "
+            "as other people's."
         )
     return caveats

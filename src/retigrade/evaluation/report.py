@@ -1,11 +1,12 @@
 """An evaluation's figures, and its folder: metrics.json, predictions.csv and report.html."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from retigrade.datasets.duplicates import Indices
 from retigrade.evaluation.metrics import Outcomes, reliability, roc_curve
@@ -22,7 +23,7 @@ from retigrade.reports.plots import reliability_diagram, roc_curves
 from retigrade.reports.results import csv_writer
 from retigrade.screening.decision import Unit
 from retigrade.screening.grader import Grader
-from retigrade.screening.result import COLUMNS, FIRST_COLUMNS, PATIENT_COLUMNS
+from retigrade.screening.result import COLUMNS, FIRST_COLUMNS, PATIENT_COLUMNS, Result
 
 _MISTAKES_SHOWN = 12
 _COLUMNS = (*FIRST_COLUMNS, "true_grade", *COLUMNS[len(FIRST_COLUMNS) :], "true_gradable")
@@ -103,6 +104,17 @@ def write_evaluation(
     (folder / "metrics.json").write_text(json.dumps(evaluation, indent=2, allow_nan=False) + "\n")
 
 
+def where_members_look(scored: Scored, grader: Grader) -> Figure | None:
+    """Each member's heat map on the first graded photo of each labelled grade."""
+    graded = np.flatnonzero(scored.outcomes.graded)
+    grades, firsts = np.unique(scored.outcomes.truth[graded], return_index=True)
+    return member_maps(dict(zip(grades.tolist(), _explained(scored, graded[firsts], grader), strict=True)))
+
+
+def _explained(scored: Scored, positions: Indices, grader: Grader) -> Iterator[Result]:
+    return grader.grade_many([str(scored.results[at].file) for at in positions], explain=True)
+
+
 def _plots(outcomes: Outcomes) -> dict[str, Any]:
     firsts = {"Referable": FIRST_REFERABLE_GRADE, "Any retinopathy": 1}
     curves = {name: curve for name, first in firsts.items() if (curve := roc_curve(outcomes, first))}
@@ -117,25 +129,15 @@ def _plots(outcomes: Outcomes) -> dict[str, Any]:
 
 def _examples(scored: Scored, grader: Grader | None) -> dict[str, Any]:
     """Missed referrals first, then the farthest and most confident misses."""
-
-    def files(positions: Indices) -> list[str]:
-        return [str(scored.results[at].file) for at in positions]
-
     outcomes = scored.outcomes
     missed = (outcomes.truth >= FIRST_REFERABLE_GRADE) & ~outcomes.refer & outcomes.graded
     distance = np.abs(outcomes.truth - outcomes.grade)
     order = np.lexsort((outcomes.confidence, distance, missed))[::-1]
     wrong = order[(outcomes.graded & (distance > 0))[order]]
     worst = wrong[:_MISTAKES_SHOWN]
-    again = grader.grade_many(files(worst), explain=True) if grader else [None] * len(worst)
-    looks = None
-    if grader and grader.model.members:
-        graded = np.flatnonzero(outcomes.graded)
-        grades, firsts = np.unique(outcomes.truth[graded], return_index=True)
-        explained = grader.grade_many(files(graded[firsts]), explain=True)
-        looks = member_maps(dict(zip(grades.tolist(), explained, strict=True)))
+    again = _explained(scored, worst, grader) if grader else [None] * len(worst)
     return {
-        "member_maps": looks,
+        "member_maps": where_members_look(scored, grader) if grader and grader.model.members else None,
         "mistakes": [
             Mistake(int(outcomes.truth[at]), scored.results[at], explained)
             for at, explained in zip(worst, again, strict=True)

@@ -90,14 +90,16 @@ def resamples(groups: Indices) -> Iterator[Floats]:
         yield np.bincount(random.integers(count, size=count), minlength=count)[group_of].astype(float)
 
 
+def interval_of(samples: Floats, groups: Indices) -> list[float] | None:
+    """The middle 95% of a figure's values over `resamples`; None for one group, or if most leave it undefined."""
+    defined = samples[~np.isnan(samples)]
+    has_interval = len(np.unique(groups)) > 1 and len(defined) > len(samples) / 2
+    return np.percentile(defined, [2.5, 97.5]).tolist() if has_interval else None
+
+
 def _intervals(outcomes: Outcomes, groups: Indices) -> list[list[float] | None]:
-    count = len(np.unique(groups))
     samples = np.array([list(measure(outcomes, counts).values()) for counts in resamples(groups)])
-    defined = [column[~np.isnan(column)] for column in samples.T]
-    return [
-        np.percentile(column, [2.5, 97.5]).tolist() if count > 1 and len(column) > RESAMPLES / 2 else None
-        for column in defined
-    ]
+    return [interval_of(column, groups) for column in samples.T]
 
 
 def _nested(flat: dict[str, Any]) -> dict[str, Any]:

@@ -4,12 +4,11 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
-from scipy.special import expit, logit
 
 from retigrade.datasets.records import LabelledPhoto
 from retigrade.evaluation.calibration import loosened_on_evidence, threshold_for_sensitivity, threshold_for_specificity
 from retigrade.grades import FIRST_SEVERE_GRADE, LESIONS
-from retigrade.grading.probabilities import Floats
+from retigrade.grading.probabilities import Floats, sigmoid
 
 #: What an output starts with, until there are enough photos to fit it.
 FIRST_THRESHOLDS = dict.fromkeys(("urgent", "oedema", "other_disease", "eye", *LESIONS), 0.5) | {"landmarks": 0.15}
@@ -47,12 +46,18 @@ def carried_thresholds(
     """
     carried = dict(thresholds)
     for name in {"oedema", *LESIONS} & thresholds.keys() & before[0].keys() & after[0].keys():
-        was, now = (logit(np.clip([found[name] for found in each], 1e-6, 1 - 1e-6)) for each in (before, after))
-        distances = np.abs(was - logit(thresholds[name]))
+        was, now = (_logit([found[name] for found in each]) for each in (before, after))
+        threshold = _logit(thresholds[name])
+        distances = np.abs(was - threshold)
         near = [at for at in np.argsort(distances)[:_NEAREST] if distances[at] <= _REACH]
         if len(near) >= _FEWEST_NEAR:
-            carried[name] = round(float(expit(logit(thresholds[name]) + np.median((now - was)[near]))), 4)
+            carried[name] = round(float(sigmoid(threshold + np.median((now - was)[near]))), 4)
     return carried
+
+
+def _logit(probabilities: float | list[float]) -> Floats:
+    clipped = np.clip(probabilities, 1e-6, 1 - 1e-6)
+    return np.asarray(np.log(clipped / (1 - clipped)))
 
 
 def fitted_on(name: str, photo: LabelledPhoto) -> bool:

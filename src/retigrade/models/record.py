@@ -76,30 +76,35 @@ class Record:
         joined = bytes.fromhex("".join(photo.fingerprint for photo in self.photos))
         return np.frombuffer(joined, np.uint8).reshape(-1, FINGERPRINT_BYTES)
 
+    @cached_property
+    def _by_id(self) -> dict[tuple[str, str], dict[object, RecordedPhoto]]:
+        """One photo stands for all of a patient's or group's that differ only in their pixels."""
+        by_id: dict[tuple[str, str], dict[object, RecordedPhoto]] = defaultdict(dict)
+        for photo in self.photos:
+            for tie in _ids(photo):
+                by_id[tie][photo.split, photo.source, photo.run] = photo
+        return by_id
+
     def has_copy(self, fingerprints: Fingerprints) -> NDArray[np.bool_]:
         """Whether each of these photos is recorded, in any split."""
         return has_copy_in(fingerprints, self._fingerprints)
 
     def matches(self, photos: Sequence[LabelledPhoto], fingerprints: Fingerprints) -> list[list[RecordedPhoto]]:
-        """For each photo: its recorded copies, and the recorded photos of its patient or group.
+        """For each photo: its recorded copies, and a recorded photo of its patient or group for each split.
 
-        Many clinics have a patient 10. An id counts where the two sources have one name, where a copy with the same
-        id shows that they are one, or where either is not stated; but the last never for the built-in model's ids.
+        Many clinics have a patient 10. An id counts where the two sources have one name, or where a copy with the same
+        id shows that they are one. A photo with no source may be of any of the user's own, but not of a public one.
         """
         found: list[list[RecordedPhoto]] = [[] for _ in photos]
         for rows, columns in copies_between(fingerprints, self._fingerprints):
             for row, column in zip(rows.tolist(), columns.tolist(), strict=True):
                 found[row].append(self.photos[column])
-        by_id = defaultdict(list)
-        for recorded in self.photos:
-            for tie in _ids(recorded):
-                by_id[tie].append(recorded)
         placed = [[c for c in copies if _ids(c) & _ids(photo)] for photo, copies in zip(photos, found, strict=True)]
         same = {(photo.source, copy.source) for photo, copies in zip(photos, placed, strict=True) for copy in copies}
         for photo, copies, matched in zip(photos, placed, found, strict=True):
-            for other in (other for tie in _ids(photo) for other in by_id.get(tie, ())):
+            for other in (other for tie in _ids(photo) for other in self._by_id.get(tie, {}).values()):
                 is_named_alike = photo.source.casefold() == other.source.casefold() != ""
-                is_unstated = not (other.is_public or (photo.source and other.source))
+                is_unstated = not (other.is_public or photo.source)
                 # A run that split this very photo knew better which of its tables' ids were one patient.
                 if (is_named_alike or is_unstated or (photo.source, other.source) in same) and not any(
                     copy.run == other.run for copy in copies

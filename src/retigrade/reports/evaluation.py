@@ -53,9 +53,3 @@ def _pictures(result: Result | None, model: Model) -> Pictures | None:
     if result is None or not result.prepared:
         return None
     return Pictures.of(result, data_url("image/jpeg", as_jpeg(result.prepared.pixels)), model)
-
-
-def __getattr__(name: str) -> Any:
-    if name != "evaluate":
-        raise AttributeError(name)
-    return __import__("retigrade.evaluation.evaluate", fromlist=[name]).evaluate
