@@ -101,6 +101,9 @@ def output_folder(
                 (staged / OUTPUT_MARKER).touch(_PRIVATE_FILE)
                 yield staged
                 _commit(staged, folder, kind)
+            except OSError as error:
+                _say_where(error, folder)
+                raise
             finally:
                 if not (resume and _files_in(staged)):
                     shutil.rmtree(staged, ignore_errors=True)
@@ -274,11 +277,15 @@ def _staged(partial: Path, path: Path) -> Iterator[None]:
         _flush(partial)
         partial.replace(path)
     except OSError as error:
-        if error.errno == errno.ENOSPC and error.filename in (None, str(partial)):
-            error.filename = str(path)
+        _say_where(error, path)
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _say_where(error: OSError, output: Path) -> None:
+    if error.errno == errno.ENOSPC and not error.filename:
+        error.filename = str(output)
 
 
 def _refuse_model_folder(path: Path) -> None:

@@ -107,6 +107,18 @@ def test_counts_ungradable_rows_and_only_its_own_splits_missing_photos(tmp_path)
     assert command(*arguments, "--split", "all").exit_code == 1
 
 
+def test_a_report_may_lie_among_the_grade_folders(tmp_path):
+    save_eyes(tmp_path, ["0/a.png", "4/b.png"], [0, 4])
+    for out in (tmp_path / "report", tmp_path / "report", tmp_path):
+        assert retigrade.evaluate(tmp_path, out, model=SHARED, gate=False).photos == 2
+
+
+def test_a_test_split_with_no_labels_is_not_the_default(tmp_path):
+    save_eyes(tmp_path, ["a.png", "b.png"])
+    (tmp_path / "t.csv").write_text("image,grade,split\na.png,0,\nb.png,,test\n")
+    assert retigrade.evaluate(tmp_path / "t.csv", tmp_path / "out", model=SHARED).split == "all"
+
+
 def test_wrong_use_is_an_error_that_leaves_nothing(tiny_model, tmp_path):
     table, out = save_data_set(tmp_path, 2, first_seed=900), tmp_path / "out"
     with pytest.raises(RetigradeError, match="--model is given more than once"):

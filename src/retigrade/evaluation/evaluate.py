@@ -95,7 +95,9 @@ def even_if_failed(model: Model) -> Model:
 def choose_split(dataset: Dataset, name: str | None) -> Part:
     """The split of that name; by default `test` where the data has one, else `all`."""
     if name is None:
-        return "test" if (test := dataset.only("test")).photos or test.missing else "all"
+        test = dataset.only("test")  # a competition's has no labels
+        is_labelled = any(photo.grade is not None or photo.findings for photo in test.photos)
+        return "test" if is_labelled or (test.missing and not test.photos) else "all"
     if name.lower() == "all":
         return "all"
     if chosen := split_named(name):

@@ -98,9 +98,8 @@ def train(
             run.train(folder, prepared)
     if not accelerator.is_main_process:
         return None
-    caveats = caveats_for([prepared.photos[at] for at in prepared.part("val")], earlier)
     trained = Trained.of(folder, prepared.unreadable + len(dataset.missing))
-    return replace(trained, caveats=caveats, out_of_fold=out_of_fold)
+    return replace(trained, caveats=_caveats(prepared, earlier), out_of_fold=out_of_fold)
 
 
 @dataclass(frozen=True)
@@ -166,6 +165,14 @@ class _Run:
         return ReferralAim(
             last.referral_sensitivity, last.highest_referral_threshold, last.referral_specificity, last.threshold_source
         )
+
+
+def _caveats(data: TrainingData, earlier: Record) -> list[str]:
+    photos = [data.photos[at] for at in data.part("val")]
+    caveats = caveats_for(photos, earlier)
+    if seen := earlier.splits_of(photos, data.fingerprints[data.part("val")]).count("train"):
+        caveats.append(f"The starting model or the teacher learned from {seen:,} of these photos or their patients.")
+    return caveats
 
 
 def _graded_validation(data: TrainingData) -> list[LabelledPhoto]:
