@@ -5,14 +5,6 @@ import pytest
 from clinic_rig import camera_photo, tool
 from samples import drawn_eye, encoded
 
-from retigrade.clinic.store import Store
-
-
-@pytest.fixture
-def store(tmp_path):
-    with Store(tmp_path / "store") as opened:
-        yield opened
-
 
 @pytest.fixture
 def shoot():

@@ -16,6 +16,8 @@ from retigrade.clinic.dicom import receiver
 from retigrade.clinic.dicom.connections import Door
 from retigrade.clinic.dicom.peers import Archive, Certificates, Sender
 from retigrade.clinic.dicom.receiver import receiving
+from retigrade.clinic.grading import grade_waiting
+from retigrade.datasets.names import compile_name_pattern
 from retigrade.errors import RetigradeError
 
 PHOTO = uid.OphthalmicPhotography8BitImageStorage
@@ -50,11 +52,19 @@ def test_success_means_that_the_photo_is_in_the_store_and_only_once(store, shoot
     assert dcmread(kept).PixelData == photo.PixelData
 
 
+def test_a_pattern_for_file_names_never_outranks_the_cameras_patient(store, shoot, grader):
+    store.name_pattern = compile_name_pattern(r"(?P<patient>\d+).*")
+    with receiving(store, Door(0)) as port, camera(port) as association:
+        association.send_c_store(shoot("P77"))
+    grade_waiting(store, grader, waiting := store.next_waiting())
+    assert store.photo(waiting.id).acquisition.patient == "P77"
+
+
 @pytest.mark.parametrize(
     ("error", "said"), [(OSError(errno.ENOSPC, "No space"), "disk"), (limits.QueueFullError("full"), "again later")]
 )
 def test_a_photo_that_is_not_saved_is_not_acknowledged(store, shoot, monkeypatch, error, said):
-    def accept(*_):
+    def accept(*_, **__):
         raise error
 
     monkeypatch.setattr(receiver, "_SECONDS_TO_WAIT_FOR_ROOM", 0)

@@ -131,7 +131,7 @@ def _accept_when_there_is_room(store: Store, contents: bytes, name: str, source:
     deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_ROOM
     while True:
         try:
-            store.accept(contents, name, source)
+            store.accept(contents, name, source, read_name=False)
             return
         except limits.QueueFullError:
             if time.monotonic() > deadline:
