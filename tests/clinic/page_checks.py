@@ -120,7 +120,7 @@ def test_two_graders_in_two_windows(open_window, server, store, outbox, download
            }).observe(choices, { attributes: true });"""
     )
     dana.press(Keys.ENTER)
-    dana.sees("#status", "did not grade this one")
+    dana.sees("#status", "did not count for this one")
     assert [reviews(store, photo) for photo in (right, left, next_right)] == [
         [("Dana", 1, False, "routine")],
         [("Dana", 0, None, "routine")],

@@ -73,9 +73,7 @@ def _photo_view(store: Store, photo: StoredPhoto, own: str, may_see: bool) -> Vi
     twins = store.copies(photo.id) if photo.in_conflict else []
     view = {
         **{name: getattr(photo, name) for name in ("id", "file", "is_viewable", "set_aside")},
-        "eye": photo.acquisition.eye,
-        "visit": photo.acquisition.visit,
-        "is_only_named": photo.acquisition.is_only_named,
+        **{name: getattr(photo.acquisition, name) for name in ("patient", "eye", "visit", "is_only_named")},
         "box": json.loads(box) if box else _field_of_view(photo),
         "twins": [
             {"visit": twin.visit, "patient": twin.acquisition.patient}

@@ -8,12 +8,14 @@ import { counted, when } from "./words.js";
 export function offerBatches(worklist) {
   const draw = trying("list the batches", async () => {
     const rows = (await call("GET", "batches")).map((batch) => {
-      const choices = [
+      const choices = element(
+        "div",
+        "row",
         button("Show", () => show(batch)),
         Object.assign(button("Export for training", () => exportPhotos(batch.id)), { disabled: place.masked }),
         button("Delete", () => remove(batch)),
-      ];
-      return tableRow(batch.name, when(batch.created), batch.photos.toLocaleString(), element("div", "row", ...choices));
+      );
+      return tableRow(batch.name, when(batch.created), batch.photos.toLocaleString(), choices);
     });
     $("batch-rows").replaceChildren(...rows);
   });

@@ -16,7 +16,7 @@ export function correct(visit, photo, onMoved) {
   $("correction-file").textContent = photo.file;
   $("set-aside").hidden = photo.set_aside;
   form.confirms.parentElement.hidden = !photo.is_only_named;
-  form.patient.value = visit.patient ?? "";
+  form.patient.value = visit.patient ?? photo.patient ?? "";
   form.visit.value = visit.visit ?? photo.visit ?? "";
   form.eye.value = photo.eye ?? "";
   const save = trying("correct the photo", async (change) => {

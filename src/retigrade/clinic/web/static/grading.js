@@ -3,7 +3,7 @@
 import { $, complain, keyButton, say } from "./page.js";
 import { place, reader } from "./place.js";
 import { call } from "./server.js";
-import { actionName, capital, eyeName, finding, patientName } from "./words.js";
+import { capital, eyeName, patientName, verdict } from "./words.js";
 
 export const GRADES = { 0: 0, 1: 1, 2: 2, 3: 3, 4: 4, u: null };
 export const ACTIONS = {
@@ -59,9 +59,9 @@ export class Grading {
     if (!model) return say("The model is masked: give your own grade");
     const { grade, oedema, action, urgent } = model;
     const answer = { grade, oedema, action, urgent };
-    const other = opinions.find((review) => finding(review) + actionName(review) !== finding(model) + actionName(model));
+    const other = opinions.find((review) => verdict(review) !== verdict(model));
     if (!other) return this.#save(answer);
-    const question = `${other.reviewer} gave ${finding(other)}, ${actionName(other)}. Confirm the model's all the same?`;
+    const question = `${other.reviewer} gave ${verdict(other)}. Confirm the model's all the same?`;
     this.#change({ question, answer }, {});
   }
 
@@ -70,13 +70,14 @@ export class Grading {
   }
 
   chooseAction(key) {
+    if (!this.#mayAnswer()) return;
     const { grade, action } = this.#draft;
     this.#change({ action: key === action && grade === undefined ? undefined : key });
     if (grade !== undefined) this.grade(grade);
   }
 
   toggleOedema() {
-    this.#change({ oedema: !this.#oedema });
+    if (this.#mayAnswer()) this.#change({ oedema: !this.#oedema });
   }
 
   cancel() {
@@ -101,7 +102,7 @@ export class Grading {
   #mayAnswer() {
     if (!this.#photo || this.#isSaving || !hasName()) return false;
     if (this.#drawnAt === null) say("Not saved: there is no picture on screen");
-    else if (this.#wait > 0) say("That came as the photo changed, so it did not grade this one");
+    else if (this.#wait > 0) say("That came as the photo changed, so it did not count for this one");
     else return true;
     return false;
   }
@@ -116,7 +117,7 @@ export class Grading {
     try {
       const saved = await call("POST", `photos/${photo.id}/reviews`, review);
       this.#savedAt = performance.now();
-      say(`Saved ${whose}: ${finding(saved)}, ${actionName(saved)}`);
+      say(`Saved ${whose}: ${verdict(saved)}`);
       if (this.#photo?.id === photo.id) this.#draft = {};
       await this.#onSaved(photo);
     } catch (error) {

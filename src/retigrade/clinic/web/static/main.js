@@ -11,7 +11,7 @@ import { fetchAhead } from "./pictures.js";
 import { place } from "./place.js";
 import { download } from "./server.js";
 import { acceptUploads } from "./upload.js";
-import { Viewer } from "./viewer.js";
+import { TOGGLES, Viewer } from "./viewer.js";
 import { Worklist } from "./worklist.js";
 
 const viewer = new Viewer(() => {
@@ -44,7 +44,7 @@ const saveLetter = trying("make the letter", async () => {
   await download(`/review/visits/${visit.id}/letter`, `letter ${visit.patient} ${visit.visit}.pdf`);
 });
 
-const keysFor = (choices, act) => Object.fromEntries(Object.keys(choices).map((key) => [key, () => act(key)]));
+const keysFor = (keys, act) => Object.fromEntries(Object.keys(keys).map((key) => [key, () => act(key)]));
 // A key that is held down repeats only these.
 const MOVING_KEYS = {
   ArrowDown: () => worklist.move(1),
@@ -60,7 +60,7 @@ const KEYS = {
   ...MOVING_KEYS,
   ...keysFor(GRADES, (key) => grading.grade(GRADES[key])),
   ...keysFor(ACTIONS, (key) => grading.chooseAction(key)),
-  ...Object.fromEntries([..."bohr"].map((key) => [key, () => viewer.toggle(key)])),
+  ...keysFor(TOGGLES, (key) => viewer.toggle(key)),
   Enter: () => grading.confirmModel(),
   y: () => grading.agree(),
   Escape: () => grading.cancel(),
@@ -97,7 +97,7 @@ document.onmousedown = (event) => {
   releaseKeys();
 };
 for (const dialog of document.querySelectorAll("dialog")) dialog.onclose = releaseKeys;
-for (const box of document.querySelectorAll(":is(header, main) [type=checkbox]")) box.addEventListener("change", releaseKeys);
+for (const box of document.querySelectorAll("#masked, .legend input")) box.addEventListener("change", releaseKeys);
 
 function applyMask() {
   $("masked").checked = place.masked;

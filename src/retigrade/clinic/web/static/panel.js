@@ -1,15 +1,15 @@
 // What the model and the graders said of the chosen photo, and the visit's history.
 
 import { $, button, element } from "./page.js";
-import { actionBadge, actionName, capital, eyeName, finding, percent, when } from "./words.js";
+import { actionBadge, capital, eyeName, finding, percent, verdict, when } from "./words.js";
 
 const filing = ({ patient, eye, visit }) =>
   patient === null ? "no patient" : `${patient}, ${eyeName(eye).toLowerCase()}, ${visit}`;
 
 const EVENTS = {
   arrival: ({ batch }) => `arrived, in the batch “${batch}”`,
-  grading: (event) => `the model: ${finding(event)}, ${actionName(event)}`,
-  review: (event) => `${event.reviewer}${manner(event)}: ${finding(event)}, ${actionName(event)}`,
+  grading: (event) => `the model: ${verdict(event)}`,
+  review: (event) => `${event.reviewer}${manner(event)}: ${verdict(event)}`,
   correction: ({ reviewer, before, after, set_aside }) =>
     `${reviewer} ${set_aside ? "set it aside" : `moved it to ${filing(after)}`}, from ${filing(before)}`,
 };
@@ -31,7 +31,7 @@ export function describe(visit, photo, openVisit) {
 function warning(visit, photo, openVisit) {
   if (photo.set_aside) return ["Set aside: it counts for nobody. Correct it to bring it back."];
   if (photo.twins.length) {
-    const links = photo.twins.map((twin) => button(twin.patient, () => openVisit(twin.visit)));
+    const links = photo.twins.map((twin) => button(`patient ${twin.patient}`, () => openVisit(twin.visit)));
     return ["The same photo is also filed under ", ...links, ". Correct the wrong one, or set it aside."];
   }
   if (photo.is_stray) return ["This photo may be this patient's. Correct it to say whose it is."];

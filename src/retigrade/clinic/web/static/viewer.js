@@ -10,7 +10,7 @@ import { actionBadge, capital, counted, patientName, reviewState } from "./words
 
 // As a clinician faces the patient: the right eye is on the left.
 const EYES = ["right", "left", null];
-const TOGGLES = { b: "one-photo", o: "with-outlines", h: "with-heat", r: "red-free" };
+export const TOGGLES = { b: "one-photo", o: "with-outlines", h: "with-heat", r: "red-free" };
 
 const sideOf = (photo) => (photo.is_stray ? null : photo.eye);
 

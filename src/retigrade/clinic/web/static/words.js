@@ -18,7 +18,7 @@ export const gradeName = (grade) => (grade === null ? "Ungradable" : `${grade} Â
 
 export const finding = ({ grade, oedema }) => gradeName(grade) + (oedema ? ", oedema" : "");
 
-export const actionName = ({ action, urgent }) => (urgent ? "refer urgently" : action);
+export const verdict = (answer) => `${finding(answer)}, ${answer.urgent ? "refer urgently" : answer.action}`;
 
 // Of a review, a photo or a visit. A photo with no patient needs no retake until it has one.
 export function actionBadge({ action, urgent, patient }) {
