@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 import retigrade
 from retigrade.cli.main import app
 from retigrade.errors import RetigradeError
-from retigrade.models.folder import load_model
-from retigrade.models.record import load_record, run_folder
+from retigrade.models.folder import load_model, run_folder
+from retigrade.models.record import load_record
 from retigrade.training.recipes.plan import load_recipe
 
 

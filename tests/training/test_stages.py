@@ -11,8 +11,8 @@ from samples import TINY, TINY_EIT, drawn_eye, save_data_set
 
 import retigrade
 from retigrade.errors import RetigradeError
-from retigrade.models.folder import load_model
-from retigrade.models.record import load_record, run_folder
+from retigrade.models.folder import load_model, run_folder
+from retigrade.models.record import load_record
 from retigrade.training.networks.network import as_batch, saved_network
 from retigrade.training.recipes.plan import load_plan
 

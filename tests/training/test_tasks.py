@@ -13,7 +13,7 @@ from samples import drawn_eye
 
 import retigrade
 from retigrade.errors import RetigradeError
-from retigrade.models.record import run_folder
+from retigrade.models.folder import run_folder
 from retigrade.training.recipes.plan import load_plan, load_recipe
 from retigrade.training.stage import Product
 

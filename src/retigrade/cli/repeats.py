@@ -11,6 +11,7 @@ class OnceEach(TyperCommand):
     """Pass it to `app.command` as `cls`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Raises RetigradeError for a repeated option."""
         given = self.make_parser(ctx).parse_args(list(args))[2]
         for option in given:
             if given.count(option) > 1 and not (option.multiple or getattr(option, "is_flag", False)):

@@ -45,6 +45,8 @@ class Architecture(_Part):
 
 
 class Gate(_Part):
+    """What refuses photos that cannot be graded."""
+
     #: The network whose `quality` output is the gate: the grader itself, or a second one.
     file: Literal["network.onnx", "gate.onnx"]
     size: Size
@@ -53,6 +55,8 @@ class Gate(_Part):
 
 
 class Calibration(_Part):
+    """What turns logits into probabilities, and those into findings."""
+
     temperature: float = Field(gt=0)
     referral_threshold: Threshold
     #: How many photos the two were fitted on.
@@ -62,6 +66,8 @@ class Calibration(_Part):
 
 
 class Ensemble(_Part):
+    """How the members are combined."""
+
     combination: Combination
     #: By each member's name, which is also its folder's.
     weights: dict[Annotated[str, Field(pattern=f"^{MEMBER_NAME}$")], Annotated[float, Field(gt=0)]] = Field(
@@ -70,6 +76,8 @@ class Ensemble(_Part):
 
 
 class Manifest(_Part):
+    """manifest.json, of any released format."""
+
     format: Literal[1, 2, 3]
     preparation: Literal["field-square-1"]
     size: Size
@@ -114,6 +122,7 @@ class Manifest(_Part):
         return "+".join(value for name, value in self.checksums.items() if name.endswith(WEIGHTS_FILE))
 
     def as_json(self) -> str:
+        """The file's text, in this release's format."""
         return (
             self.model_copy(update={"format": FORMAT}).model_dump_json(
                 indent=2, exclude={"architecture" if self.ensemble else "ensemble"}

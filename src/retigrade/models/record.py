@@ -17,8 +17,7 @@ from retigrade.datasets.names import id_key
 from retigrade.datasets.records import LabelledPhoto, Split
 from retigrade.errors import ModelError
 from retigrade.files import private_folder, write_text
-from retigrade.models.folder import RECORD_FILE, Model, checksum, load_model
-from retigrade.models.folder import run_folder as run_folder
+from retigrade.models.folder import RECORD_FILE, Model, checksum, load_model, run_folder
 from retigrade.models.manifest import MEMBERS_FOLDER
 from retigrade.photos.fingerprint import FINGERPRINT_BYTES
 

@@ -21,6 +21,7 @@ class Task(BaseModel):
 
     @property
     def is_map(self) -> bool:
+        """Whether it has a value for each cell of the photo."""
         return self.kind in ("mask", "point")
 
 

@@ -12,6 +12,7 @@ from retigrade.reports.outlines import LESION_LABELS, SIDE
 
 
 def render(template: str, **values: Any) -> str:
+    """Fill one of the templates; every value is escaped."""
     return _environment().get_template(template).render(values)
 
 
@@ -23,10 +24,12 @@ def is_our_page(file: Path) -> bool:
 
 
 def data_url(media_type: str, contents: bytes) -> str:
+    """An address that holds the file itself, so that a page needs no others."""
     return f"data:{media_type};base64,{base64.b64encode(contents).decode()}"
 
 
 def figure(value: float | None) -> str:
+    """To three places, or in words where it is None."""
     return "not defined" if value is None else f"{value:.3f}"
 
 

@@ -43,6 +43,7 @@ class Product:
 
     @classmethod
     def of(cls, model: Model) -> "Product":
+        """From a saved model."""
         return cls(model.folder, None, model.files.get(WEIGHTS_FILE, b""), model)
 
     @classmethod
@@ -60,11 +61,14 @@ class Product:
 
     @property
     def digest(self) -> str:
+        """Names its weights."""
         return self.model.manifest.weights_checksum if self.model and self.model.members else checksum(self.weights)
 
 
 @dataclass(frozen=True)
 class Stage:
+    """One network to train into `folder`."""
+
     folder: Path
     recipe: Recipe
     data: TrainingData

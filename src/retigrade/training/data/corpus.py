@@ -47,9 +47,11 @@ class TrainingData:
 
     @cached_property
     def sources(self) -> NDArray[np.str_]:
+        """Each photo's; blank where none is stated."""
         return np.array([photo.source for photo in self.photos])
 
     def example(self, position: int, recipe: Recipe) -> Example:
+        """One photo with its labels, less those that the recipe skips for its source."""
         photo = self.photos[position]
         return example_of(photo, self.pixels, position, recipe.source(photo.source).skip)
 
@@ -66,6 +68,7 @@ class TrainingData:
         return tasks
 
     def at_size(self, size: int) -> "TrainingData":
+        """The same photos and splits, prepared at that size."""
         if size == self.pixels.size:
             return self
         return replace(self, pixels=Cache.fill(self.pixels.folder, [photo.path for photo in self.photos], size)[0])

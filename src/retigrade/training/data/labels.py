@@ -33,6 +33,8 @@ _LEAST_GRADE = {"microaneurysms": 1} | dict.fromkeys(LESIONS[1:4], FIRST_REFERAB
 
 @dataclass
 class Example:
+    """A prepared photo and its labels, before augmentation."""
+
     pixels: Pixels
     labels: dict[str, NDArray[np.float32]]
     #: By kind, at the photo's size. Those that are empty or unknown are left out.
@@ -47,15 +49,18 @@ def answer(photo: LabelledPhoto, task: str) -> bool | None:
 
 
 def teaches(photo: LabelledPhoto, tasks: Collection[str]) -> bool:
+    """Whether the photo has a grade, or a label for any of the tasks."""
     wanted = {*tasks, *(channel for name in tasks for channel in TASKS[name].channels)}
     return photo.grade is not None or not wanted.isdisjoint(photo.findings)
 
 
 def possible_grades(least: int, most: int = GRADE_COUNT - 1) -> NDArray[np.float32]:
+    """1 for each grade in that range, ends included."""
     return np.array([least <= grade <= most for grade in range(GRADE_COUNT)], np.float32)
 
 
 def example_of(photo: LabelledPhoto, cache: Cache, position: int, skipped: Collection[str] = ()) -> Example:
+    """The labels of `skipped` tasks count as unknown."""
     findings = {} if "lesions" in skipped else photo.findings
     masks = {kind: cache.mask(position, file) for kind in LESIONS if isinstance(file := findings.get(kind), Path)}
     if photo.grade is None or "grade" in skipped:

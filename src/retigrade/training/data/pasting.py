@@ -33,6 +33,8 @@ _BLACK_LEVEL = 8
 
 
 class LesionBank:
+    """Real lesions, to paste into healthy photos."""
+
     def __init__(self, examples: Iterable[Example]) -> None:
         """Lift the lesions out of photos that have masks."""
         self.lesions: dict[str, list[Lesion]] = defaultdict(list)

@@ -29,6 +29,7 @@ def darken(photo: Planes, random: Generator) -> Planes:
 
 
 def wash_out(photo: Planes, random: Generator) -> Planes:
+    """Overexpose it, or veil it in glare."""
     if random.random() < 0.5:  # overexposure, which clips green, where lesions show
         return photo * random.uniform(0.95, 2) / max(photo[..., 1].mean(), 0.05) + random.uniform(0, 0.1)
     veil = random.uniform(0.75, 0.95)
@@ -36,6 +37,7 @@ def wash_out(photo: Planes, random: Generator) -> Planes:
 
 
 def blur(photo: Planes, random: Generator) -> Planes:
+    """Put it out of focus, or smear it."""
     size = len(photo)
     field = photo.any(axis=2, keepdims=True).astype(np.float32)
     planes = np.concatenate([photo, field], axis=2).astype(np.float32)

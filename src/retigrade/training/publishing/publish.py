@@ -58,6 +58,7 @@ def publish(
     accelerator: Accelerator,
     parents: Mapping[str, Model],
 ) -> None:
+    """Write the model to `folder`. `parents` are its "start" and "teacher", if it has them."""
     learned_gate = learn_gate(network, data, recipe, accelerator) if recipe.publishing.gate == "learn" else None
     log.info("Exporting to ONNX and calibrating")
     validation = data.part("val")

@@ -26,6 +26,8 @@ _FOLDER = Path(__file__).parent
 
 
 class Ensembling(Strict):
+    """A recipe's `[ensemble]` table."""
+
     members: list[str] = Field(min_length=2)
     combination: Combination = "mean"
     tune_for: Aim = "score"
@@ -33,6 +35,8 @@ class Ensembling(Strict):
 
 @dataclass(frozen=True)
 class Plan:
+    """The stages that a recipe trains, and what they make."""
+
     #: In the order in which they run. Those that the result does not need are left out.
     stages: dict[str, Recipe]
     #: Without one, the last stage is the result.
@@ -72,6 +76,7 @@ def load_recipe(name_or_file: Location, settings: Values | None = None, start: M
 
 
 def checked(kind: type[Checked], values: Values, recipe: Location) -> Checked:
+    """Validate the values. Raises RetigradeError, naming the recipe and each wrong one."""
     try:
         return kind.model_validate(values)
     except ValidationError as error:

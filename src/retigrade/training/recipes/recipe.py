@@ -20,10 +20,14 @@ PARENTS = {"start", "teacher", "tokenizer"}
 
 
 class Strict(BaseModel):
+    """Settings among which an unknown name is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Augmentation(Strict):
+    """The `[augment]` section."""
+
     rotation: float = Field(ge=0, le=180)
     one_way: bool
     flip: Share
@@ -62,11 +66,15 @@ class Federation(Strict):
 
 
 class NetworkSettings(Architecture):
+    """The `[network]` section."""
+
     pretrained: bool
     dropout: Strength
 
 
 class Learning(Strict):
+    """What is learned, by which loss, and from which other networks."""
+
     objective: Literal["grades", "tokens", "masked"]
     loss: Literal["cross_entropy", "mpce"]
     ordinal_weight: Weight
@@ -84,6 +92,8 @@ class Learning(Strict):
 
 
 class Optimizer(Strict):
+    """The `[optimizer]` section."""
+
     epochs: int = Field(ge=1)
     batch_size: int = Field(ge=2)
     learning_rate: float = Field(gt=0)
@@ -99,6 +109,8 @@ class Optimizer(Strict):
 
 
 class Data(Strict):
+    """The `[data]` section."""
+
     validation_share: float = Field(gt=0, le=0.5)
     test_share: float = Field(ge=0, lt=0.5)
     balance: Literal["none", "weights", "sampling", "root"]
@@ -106,6 +118,8 @@ class Data(Strict):
 
 
 class Source(Strict):
+    """One entry of `[sources]`."""
+
     weight: Weight = 1
     grades: list[Weight] = Field([1] * GRADE_COUNT, min_length=GRADE_COUNT, max_length=GRADE_COUNT)
     skip: list[str] = []
@@ -139,6 +153,7 @@ SECTIONS: dict[str, type[BaseModel]] = {
 
 
 def without_sections(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Lift the values out of the sections whose names may be left out."""
     flat: dict[str, Any] = {}
     for name, value in values.items():
         flat |= value if name in SECTIONS and isinstance(value, Mapping) else {name: value}
@@ -192,11 +207,14 @@ class Recipe(Strict):
         return {name: value for name, value in flat.items() if name not in without}
 
     def changed(self, **settings: Any) -> Self:
+        """A checked copy, with those values."""
         return self.model_validate(self.settings() | settings)
 
     @property
     def wanted_tasks(self) -> list[str]:
+        """Those with a weight above 0."""
         return [name for name, weight in self.tasks.items() if weight]
 
     def source(self, name: str) -> Source:
+        """That source's settings, or the usual ones."""
         return self.sources.get(name, _USUAL_SOURCE)
