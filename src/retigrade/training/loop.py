@@ -35,13 +35,13 @@ class Loop:
         self.objective, self.data, self.recipe, self.accelerator = objective, data, recipe, accelerator
         optimizer = torch.optim.AdamW(_parameter_groups(network, recipe), fused=True)
         self._model, self.optimizer = accelerator.prepare(network, optimizer)
-        self._batches = Batches(data, recipe, objective.tasks, accelerator.process_index, accelerator.num_processes)
-        self.steps_per_epoch = self._batches.per_epoch
+        self.batches = Batches(data, recipe, objective.tasks, accelerator.process_index, accelerator.num_processes)
+        self.steps_per_epoch = self.batches.per_epoch
         self.steps = recipe.optimizer.epochs * self.steps_per_epoch
 
     def run(self, steps: range) -> Iterator[float]:
         """Take those steps, and yield the loss after each."""
-        for step, (pixels, labels) in zip(steps, self._batches.load(steps), strict=True):
+        for step, (pixels, labels) in zip(steps, self.batches.load(steps), strict=True):
             yield self._step(step, pixels, labels)
 
     def release(self) -> None:
@@ -49,20 +49,29 @@ class Loop:
         self.accelerator.unwrap_model(self._model, keep_fp32_wrapper=False)
         self.accelerator.free_memory()
 
+    def set_rate(self, step: int, steps: int) -> None:
+        """Set the learning rate for that one of so many steps."""
+        rate = self.recipe.optimizer.learning_rate * rate_factor(step, steps, self.recipe)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate * group.get("lr_scale", 1)
+
+    def losses(self, pixels: Tensor, labels: Labels, progress: float) -> Tensor:
+        """Augment a batch, and give each photo's loss. `progress` runs from 0 to 1."""
+        device = self.accelerator.device
+        labels = {name: label.to(device) for name, label in labels.items()}
+        photos, labels = augment(as_batch(pixels.to(device)), labels, self.recipe.augment)
+        with self.accelerator.autocast():
+            return self.objective.losses(self._model, photos, labels, progress)
+
     def _step(self, step: int, pixels: Tensor, labels: Labels) -> float:
-        recipe, accelerator, device = self.recipe, self.accelerator, self.accelerator.device
+        recipe, accelerator = self.recipe, self.accelerator
         torch.manual_seed(
             np.random.SeedSequence([recipe.optimizer.seed, step, accelerator.process_index]).generate_state(1)[0]
         )
-        rate = recipe.optimizer.learning_rate * rate_factor(step, self.steps, recipe)
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate * group.get("lr_scale", 1)
+        self.set_rate(step, self.steps)
         self._model.train()
-        labels = {name: label.to(device) for name, label in labels.items()}
-        photos, labels = augment(as_batch(pixels.to(device)), labels, recipe.augment)
-        with accelerator.autocast():
-            losses = self.objective.losses(self._model, photos, labels, step / self.steps)
-        loss = (losses * labels["weight"]).mean()
+        losses = self.losses(pixels, labels, step / self.steps)
+        loss = (losses * labels["weight"].to(losses.device)).mean()
         accelerator.backward(loss)
         if recipe.optimizer.clip_gradients:
             accelerator.clip_grad_norm_(self._model.parameters(), recipe.optimizer.clip_gradients)
