@@ -1,38 +1,21 @@
-"""Real processes, on loopback."""
+"""Real processes, each test's in a network namespace of its own."""
 
 import json
 import shutil
 import signal
-import ssl
 import sys
-import urllib.request
+import time
+from pathlib import Path
 
 import psutil
 import pytest
-from samples import SET_TINY_ROUNDS, run, save_data_set
+from federated_samples import SITES
+from samples import SET_TINY_ROUNDS, save_data_set
 
-from retigrade.errors import RetigradeError
-from retigrade.federation import link
-from retigrade.federation.kits import make_kits, open_kit
-from retigrade.federation.shared_model import recipe_for_sites
+import retigrade
+from retigrade.federation.existing import export_job, prepare
+from retigrade.federation.kits import add_site, make_kits
 from retigrade.models.folder import load_model
-from retigrade.training.recipes.plan import load_recipe
-
-SITES = ("north", "south", "west")
-# Runs a site whose training is changed.
-CHANGED_SITE = """
-import os, time, numpy
-from retigrade.cli.main import main
-from retigrade.federation.local import Local
-train = Local.train
-def changed(self, order, shared):
-    *_, (update, weights) = train(self, order, shared)
-    first = "backbone.conv_stem.weight"
-    %s
-    yield update, weights
-Local.train = changed
-main()
-"""
 
 
 @pytest.fixture(scope="module")
@@ -41,46 +24,44 @@ def tables(tmp_path_factory):
     return {site: save_data_set(folder / f"secret-{site}", 60, 100 * number) for number, site in enumerate(SITES)}
 
 
-@pytest.fixture
-def join(start, kits, tables):
-    def joining(site, change=None):
-        arguments = ["join", str(kits / site), str(tables[site])]
-        return start(*arguments, whole=change and [sys.executable, "-c", CHANGED_SITE % change, "federate", *arguments])
+def is_gone(processes):
+    """Once they have ended. In a container, nobody may be there to collect an orphan."""
+    for _ in range(100):
+        processes = [one for one in psutil.wait_procs(processes, 0.2)[1] if one.status() != psutil.STATUS_ZOMBIE]
+        if not processes:
+            return True
+    return False
 
-    return joining
 
-
-def test_a_federation_outlives_its_faults(start, join, kits, tmp_path):
-    def held_in(number):
-        """Keep a round open until the test is ready."""
-        signal_file = str(tmp_path / f"go-{number}")
-        return f"while order.round == {number} and not os.path.exists({signal_file!r}): time.sleep(0.05)"
-
-    north = join("north", held_in(3) + "\n    " + held_in(5))
-    assert north.says("No coordinator at 127.0.0.1")
+def test_a_federation_outlives_its_faults(host, tables, tmp_path):
+    kits = tmp_path / "our kits"
+    make_kits(kits, SITES[:2], "127.0.0.1", 8002, keep_authority=True)
     serve = ("serve", kits / "coordinator", "--out", tmp_path / "model", *SET_TINY_ROUNDS, "--set=rounds=6")
-    coordinator, west = start(*serve), join("west")
-    south = join("south", "if order.round == 2: os.kill(os.getpid(), 9)")
-    assert coordinator.says("Round 1 of 6, from north, south, west:")
+    north = host.federate("join", kits / "north", tables["north"])
+    assert north.says("No coordinator at 127.0.0.1")
+    coordinator, south = host.federate(*serve), host.federate("join", kits / "south", tables["south"])
 
-    # A site dies mid-round, and comes back.
-    assert coordinator.says("Round 2 of 6, from north, west:")
+    # A site dies mid-round. The other is no quorum, until a third is added.
+    assert south.says("Round 2: training")
+    family = south.family()
+    south.process.kill()
+    assert is_gone(family)
     assert coordinator.says("south has left")
-    south = join("south")
-    assert coordinator.says("south has joined", times=2)
-    (tmp_path / "go-3").touch()
-    assert coordinator.says("Round 4 of 6, from north, south, west:")
-    sockets = [found for one in (coordinator, north) for found in psutil.Process(one.process.pid).net_connections()]
-    assert {found.laddr.ip for found in sockets} == {"127.0.0.1"}
-    assert [found.status for found in sockets].count("LISTEN") == 1
+    shutil.copytree(kits / "north", tmp_path / "copy", ignore=shutil.ignore_patterns("model*"))
+    copy = host.federate("join", tmp_path / "copy", tables["south"])
+    add_site(kits / "authority", "west", kits / "west")
+    west = host.federate("join", kits / "west", tables["west"])
+    assert copy.ends(2)
+    assert copy.says("another machine or process is taking part with the kit of north")
+    assert coordinator.says("from north, west:")
 
-    # The coordinator is killed mid-round.
-    assert north.says("Round 5: training")
+    # The coordinator is killed, and the first site comes back.
     coordinator.process.kill()
-    (tmp_path / "go-5").touch()
-    coordinator = start(*serve)
-    assert coordinator.says("Resuming after round 4")
-    assert [one.ends() for one in (coordinator, north, south, west)] == [0] * 4
+    south = host.federate("join", kits / "south", tables["south"])
+    assert south.says("No coordinator")
+    coordinator = host.federate(*serve)
+    assert coordinator.says("Resuming after round")
+    assert all(one.ends() for one in (coordinator, north, south, west))
 
     model = load_model(tmp_path / "model")
     assert (model.manifest.training["rounds"], model.manifest.training["sites"]) == (6, 3)
@@ -88,102 +69,110 @@ def test_a_federation_outlives_its_faults(start, join, kits, tmp_path):
     assert {load_model(kits / site / "model").identity for site in SITES} == {model.identity}
     assert "south" in (tmp_path / "model.run/report.html").read_text()
     sent = (kits / "west/model.run/sent.jsonl").read_text()
-    assert {json.loads(line)["kind"] for line in sent.splitlines()} == {"update", "scores", "receipt"}
-    received = b"".join(file.read_bytes() for file in tmp_path.glob("model*/*")) + sent.encode()
+    assert {json.loads(line)["kind"] for line in sent.splitlines()} >= {"offer", "uploaded", "seed", "receipt"}
+    received = b"".join(file.read_bytes() for file in tmp_path.glob("model*/**/*") if file.is_file()) + sent.encode()
     assert not [private for private in (b"secret-", b"000.png", b'"P10"') if private in received]
 
 
-def test_bad_weights_are_dropped_and_named_and_ctrl_c_ends_all(start, join, kits, tmp_path):
-    coordinator = start("serve", kits / "coordinator", "--out", tmp_path / "model", *SET_TINY_ROUNDS, "--set=rounds=99")
-    spoil = "weights[first] = [weights[first] * numpy.nan, weights[first][:1], weights[first]][min(order.round, 3) - 1]"
-    south, others = join("south", spoil), [join("north"), join("west")]
-    assert coordinator.says("Round 1 of 99: dropped south: backbone.conv_stem.weight holds NaN")
-    assert coordinator.says("Round 2 of 99: dropped south: backbone.conv_stem.weight has the wrong shape")
-    assert coordinator.says("Round 2 of 99, from north, west:")
-    assert coordinator.says("Round 3 of 99, from north, south, west:")
-    assert south.says("The coordinator dropped this site's answer")
-    for one in (south, coordinator, *others):
-        one.process.send_signal(signal.SIGINT)
-        assert one.ends() == 130
-        assert "Traceback" not in one.log.read_text()
-
-
-def test_a_foreign_certificate_is_refused(kits, tables, tmp_path):
-    kit, heard = open_kit(kits / "coordinator", of_coordinator=True), []
-    make_kits(tmp_path / "foreign", SITES, "127.0.0.1", kit.card.port)
-    with link.listening(kit, "127.0.0.1", lambda *said: heard.append(said)):
-        done = run("federate", "join", tmp_path / "foreign/north", tables["north"])
-        assert done.returncode == 2
-        assert "from another federation" in done.stderr
-
-        def knock(site):
-            """As a client that does not check whom it talks to."""
-            context = ssl._create_unverified_context(certfile=site / "client.crt", keyfile=site / "client.key")
-            opener = urllib.request.build_opener(
-                urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
-            )
-            with pytest.raises(OSError) as refusal:  # noqa: PT011
-                opener.open(f"https://127.0.0.1:{kit.card.port}/", timeout=20)
-            return getattr(refusal.value, "code", "no answer")
-
-        assert (knock(kits / "north"), knock(tmp_path / "foreign/north")) == (404, "no answer")
-    assert not heard
-    shutil.copy(tmp_path / "foreign/north/client.crt", kits / "north")
-    with pytest.raises(RetigradeError, match="certificate is from another federation"):
-        open_kit(kits / "north", of_coordinator=False)
-
-
-def test_a_site_refuses_any_other_order(start, kits, tables):
-    order = json.dumps({"kind": "shell", "job": "1", "command": "true"})
-    with link.listening(open_kit(kits / "coordinator", of_coordinator=True), "127.0.0.1", lambda *_: (order, b"")):
-        site = start("join", kits / "north", tables["north"])
-        assert site.ends() == 2
-    assert site.says("refused an order")
-
-
-def test_a_site_cannot_speak_as_another_or_send_objects(start, kits):
-    program = f"""
-import pathlib, time
-from nvflare.fuel.f3.message import Message
-from retigrade.federation import kits, link
-with link.connecting(kits.open_kit(pathlib.Path({str(kits / "north")!r}), False)) as connection:
-    while not connection.is_connected():
+def test_a_round_finishes_over_a_slow_uplink_and_sigterm_ends_an_upload(host, tables, tmp_path):
+    """The update of 10 MB takes 40 s, which is past FLARE's usual timeouts. The third site is late."""
+    make_kits(kits := tmp_path / "kits", SITES, "192.0.2.1", 8002)
+    hosts = {"north": host.guest(2, "2mbit"), "south": host.guest(3, "1gbit")}
+    settings = {"backbone": "regnetx_002", "pretrained": False, "size": 32, "start_wait": 0}
+    options = [f"--set={name}={value}" for name, value in settings.items()]
+    coordinator = host.federate("serve", kits / "coordinator", "--out", tmp_path / "model", *options)
+    north, south = (hosts[site].federate("join", kits / site, tables[site]) for site in hosts)
+    assert coordinator.says("Starting without west")
+    assert coordinator.says("Round 1 of 20, from north, south:")
+    # Each side has one more port, on loopback, for its job's process.
+    assert [address.partition(":")[0] for address in host.listening()] == ["127.0.0.1", "192.0.2.1"]
+    assert [address.partition(":")[0] for address in hosts["north"].listening()] == ["127.0.0.1"]
+    sent = kits / "north/model.run/sent.jsonl"
+    while sent.read_text().count('"work": "train"') < 2:
+        assert north.says("Round 2: training")
         time.sleep(0.05)
-    core = connection._cell.core_cell
-    core.fire_and_forget("retigrade", "exchange", "server", Message({{"retigrade.message": "objects"}}, {{"a": 1}}))
-    own, core.my_info.fqcn = core.my_info.fqcn, "south"
-    core.fire_and_forget("retigrade", "exchange", "server", Message({{"retigrade.message": "as south"}}, b"1"))
-    core.my_info.fqcn = own
-    core.fire_and_forget("retigrade", "exchange", "server", Message({{"retigrade.message": "honest"}}, b"1"))
-    time.sleep(1)
+    for one, number in ((north, signal.SIGTERM), (south, signal.SIGINT), (coordinator, signal.SIGINT)):
+        family = one.family()
+        one.process.send_signal(number)
+        assert one.ends(128 + number, seconds=30)
+        assert is_gone(family)
+        assert "Traceback" not in one.log.read_text()
+    assert "dropped" not in coordinator.log.read_text()
+
+
+def test_a_site_says_why_it_cannot_trust_what_answers(host, kits, tmp_path):
+    make_kits(tmp_path / "foreign", SITES, "127.0.0.1", 8002)
+    probes = host.start(sys.executable, Path(__file__).with_name("tls_probes.py"), kits, tmp_path / "foreign")
+    assert probes.ends()
+    assert dict(line.split(": ", 1) for line in probes.log.read_text().splitlines()) == {
+        "ours": "None",
+        "foreign": "this kit is from another federation; ask the coordinator for yours",
+        "a site's": "127.0.0.1:8002 answers with the kit of 'south', not the coordinator's",
+        "proxy": "its certificate was issued by 'Hospital proxy', so a proxy inspects TLS on the way, or another "
+        "service has that port. Ask for the address to be exempt from inspection.",
+        "foreign site": "refused",
+        "requests": "job only",
+    }
+
+
+PROJECT = """
+api_version: 3
+name: consortium
+description: Provisioned with FLARE alone.
+participants:
+  - {name: localhost, type: server, org: hub, fed_learn_port: 8002}
+  - {name: north, type: client, org: north}
+  - {name: south, type: client, org: south}
+  - {name: lead@example.org, type: admin, org: hub, role: lead}
+builders:
+  - path: nvflare.lighter.impl.workspace.WorkspaceBuilder
+  - path: nvflare.lighter.impl.static_file.StaticFileBuilder
+  - path: nvflare.lighter.impl.cert.CertBuilder
+  - path: nvflare.lighter.impl.signature.SignatureBuilder
 """
-    heard = []
-    kit = open_kit(kits / "coordinator", of_coordinator=True)
-    with link.listening(kit, "127.0.0.1", lambda site, parcel: heard.append((site, parcel[0])) or ("", b"")):
-        assert start(whole=[sys.executable, "-c", program]).ends() == 0
-    assert heard == [("north", "honest")]
+SUBMIT = """
+import sys
+import time
+from nvflare.fuel.flare_api.flare_api import new_secure_session
+kit, job, results = sys.argv[1:]
+session = new_secure_session("lead@example.org", kit, timeout=300)
+name = session.submit_job(job)
+session.monitor_job(name, poll_interval=0.5)
+print("status", session.get_job_meta(name)["status"])
+session.download_job_result(name, results)
+session.close()
+"""
 
 
-@pytest.mark.parametrize(
-    "change",
-    [{"teacher": "/home"}, {"backbone": "hf-hub:someone/something"}, {"objective": "tokens"}, {"script": "x.py"}],
-)
-def test_a_recipe_cannot_reach_outside_a_site(change):
-    values = load_recipe("fedddr").settings()
-    assert not recipe_for_sites(values).network.pretrained
-    with pytest.raises(RetigradeError):
-        recipe_for_sites(values | change)
-
-
-def test_init_makes_private_kits_and_keeps_no_authority_key(tmp_path):
-    arguments = ("federate", "init", "north", "south", "--host", "127.0.0.1", "--out", tmp_path / "kits")
-    assert run(*arguments).returncode == 0
-    keys = [file for file in tmp_path.rglob("*") if file.is_file() and b"PRIVATE KEY" in file.read_bytes()]
-    assert sorted(file.parent.name for file in keys) == ["coordinator", "north", "south"]
-    assert {file.stat().st_mode & 0o077 for file in keys} == {0}
-    assert "never overwritten" in run(*arguments).stderr
-    with pytest.raises(RetigradeError, match="a kit for `retigrade federate join`"):
-        open_kit(tmp_path / "kits/north", of_coordinator=True)
-    for names in (["north"], ["north", "North"], ["north", "../south"], ["north", "coordinator"]):
-        with pytest.raises(RetigradeError, match="site"):
-            make_kits(tmp_path / "more", names, "127.0.0.1", 8002)
+def test_an_exported_job_runs_on_flares_own_tools(host, tables, tiny_model, tmp_path):
+    (tmp_path / "project.yml").write_text(PROJECT)
+    provision = ("-m", "nvflare.cli", "provision", "-p", tmp_path / "project.yml", "-w", tmp_path / "flare")
+    assert host.start("env", f"HOME={tmp_path}", sys.executable, *provision).ends()
+    kits = tmp_path / "flare/consortium/prod_00"
+    export_job(job := tmp_path / "job", from_model=tiny_model, settings={"rounds": 2, "batch_size": 8})
+    assert not [file for file in job.rglob("*") if file.suffix in (".py", ".sh", ".pickle") or file.name == "custom"]
+    prepare(kits / "localhost")
+    resources = kits / "localhost/local/resources.json"
+    resources.write_text(resources.read_text().replace("/tmp/nvflare", str(tmp_path)))
+    for name, side in {"localhost": "server", "north": "client", "south": "client"}.items():
+        if side == "client":
+            prepare(kits / name, [tables[name]])
+            assert json.loads((kits / name / "local/resources.json").read_text())["allow_log_streaming"] is False
+            rights = {"format_version": "1.0", "permissions": {"lead": {"submit_job": "any", "byoc": "none"}}}
+            (kits / name / "local/authorization.json").write_text(json.dumps(rights))
+        # As each kit's start.sh does, but in the foreground.
+        module, options = f"nvflare.private.fed.app.{side}.{side}_train", ("secure_train=true", "config_folder=config")
+        running = host.start(
+            *(sys.executable, "-um", module, "-m", kits / name, "-s", f"fed_{side}.json"),
+            *("--set", *options, f"uid={name}", f"org={name}"),
+        )
+        assert running.says("Server started" if side == "server" else "Successfully registered")
+    submitted = host.start(sys.executable, "-c", SUBMIT, kits / "lead@example.org", job, tmp_path / "results")
+    assert submitted.ends()
+    assert submitted.says("status FINISHED:COMPLETED")
+    (folder,) = (tmp_path / "results").glob("*/workspace/model")
+    assert load_model(folder).manifest.training["started_from"] == load_model(tiny_model).manifest.weights_checksum
+    assert load_model(kits / "north/model").manifest.weights_checksum == load_model(folder).manifest.weights_checksum
+    grader = retigrade.Grader.load(folder, gate=False)
+    healthy, worst = (grader.grade(tables["west"].with_name(name)) for name in ("000.png", "009.png"))
+    assert healthy.grade < 2 <= worst.grade

@@ -1,27 +1,36 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
 
 from retigrade.evaluation.calibration import fit_calibration
 from retigrade.evaluation.metrics import headline
-from retigrade.federation.aggregation import ServerAdam, average, fault_in
-from retigrade.federation.ledger import Ledger
+from retigrade.federation.aggregation import Layout, ServerAdam, fault_in
 from retigrade.federation.local import Proximal
 from retigrade.federation.partition import PAPER_TABLE, deal, site_shares
-from retigrade.federation.sums import Sums, is_better
+from retigrade.federation.sums import GRADES, Sums, grade_row, metric_row
 from retigrade.training.objectives import Supervised
 from retigrade.training.recipes.plan import load_recipe
-from retigrade.training.validation import validation_outcomes
+from retigrade.training.validation import task_figures, validation_outcomes
 
 
 def weights(weight, variance=1.0, count=0):
     return {"w": np.float32([weight]), "bn.running_var": np.float32([variance]), "bn.count": np.array(count)}
 
 
-def test_the_average_is_weighted_by_photos_and_keeps_types():
-    mean = average([weights(1, 2, 10), weights(5, 6, 13)], [300, 100])
-    assert {name: values.item() for name, values in mean.items()} == {"w": 2, "bn.running_var": 3, "bn.count": 11}
-    assert fault_in(mean, weights(0)) is None
+def test_the_average_is_weighted_by_photos_and_a_head_by_those_of_the_sites_that_teach_it():
+    head, decoder = "heads.maps.lesions.bias", "heads.decoder.bias"
+    shared = weights(0, 1, 7) | {head: np.float32([0]), decoder: np.float32([0])}
+    layout, total = Layout(shared, ["lesions"]), Counter()
+    for photos, value, parts in ((300, 1, ["trunk"]), (100, 5, ["trunk", "lesions"])):
+        trained = weights(value, value + 1, 9) | {head: np.float32([value]), decoder: np.float32([value])}
+        total.update({t: layout.change(t, trained) * photos / 50 for t in layout.names if layout.parts[t] in parts})
+        total.update({f"weight.{part}": np.array([photos]) for part in parts})
+    mean = layout.mean(total, scale=50)
+    expected = {"w": 2, "bn.running_var": 3, "bn.count": 7, head: 5, decoder: 2}
+    assert {name: values.item() for name, values in mean.items()} == expected
+    assert fault_in(mean, shared) is None
 
 
 def test_the_servers_adam_is_pytorchs_and_leaves_statistics_to_the_average():
@@ -35,18 +44,6 @@ def test_the_servers_adam_is_pytorchs_and_leaves_statistics_to_the_average():
         assert shared["w"][0] == pytest.approx(reference.item(), abs=1e-6)
     assert (shared["bn.running_var"][0], shared["bn.count"]) == (pytest.approx(0.001), 7)
     assert fault_in(shared, weights(0)) is None
-
-
-def test_the_ledger_brings_adam_back(tmp_path):
-    before, after = (Ledger(tmp_path / "saved.npz", weights(1), ServerAdam(0.1, ["w"])) for _ in range(2))
-    before.best = before.shared = before.adam.step(before.shared, weights(3))
-    before.save()
-    after.load()
-    assert (after.shared, after.best, after.adam.first_moments) == (
-        before.shared,
-        before.best,
-        {"w": pytest.approx(0.2)},
-    )
 
 
 @pytest.mark.parametrize(
@@ -80,13 +77,15 @@ def outputs():
     return 3 * (random.normal(size=(900, 5)) - np.abs(np.arange(5) - truth[:, None])), truth
 
 
+def sums_of(logits, truth, temperature=1):
+    return Sums({GRADES: sum(grade_row(*photo, "median", temperature) for photo in zip(logits, truth, strict=True))})
+
+
 def test_sums_give_what_the_pooled_photos_would(outputs):
     logits, truth = outputs
 
     def summed(temperature):
-        return Sums.total(
-            Sums.of(logits[at], truth[at], "median", temperature) for at in np.split(np.arange(900), [99])
-        )
+        return sums_of(logits, truth, temperature)
 
     pooled, temperature = fit_calibration(logits, truth, 0.95), summed(1).temperature()
     assert temperature == pytest.approx(pooled.temperature, rel=0.06)
@@ -95,11 +94,19 @@ def test_sums_give_what_the_pooled_photos_would(outputs):
     assert {name: figures[name] for name in expected} == pytest.approx(expected, abs=0.005)
 
 
-def test_a_round_does_not_win_because_a_hard_site_was_away(outputs):
+def test_a_tasks_histograms_give_what_the_pooled_photos_would():
+    random = np.random.default_rng(0)
+    truth = random.random(2000) < 0.2
+    rows = torch.tensor(np.c_[random.normal(2 * truth - 2), truth])
+    observed = {"oedema_auc": rows, "haemorrhages_ap": rows, "disc_error": torch.tensor(random.random(99) / 10)}
+    sums = Sums({f"metric.{name}": metric_row(values.numpy()) for name, values in observed.items()})
+    assert sums.task_figures() == pytest.approx(task_figures(observed), rel=0.04)
+
+
+def test_a_model_that_ranks_no_better_than_chance_has_failed_to_learn(outputs):
     logits, truth = outputs
-    easy, worse, hard = (Sums.of(logits * sign, truth, "median") for sign in (1, 0.05, -1))
-    assert not is_better({"a": worse}, {"a": easy, "b": hard})
-    assert is_better({"a": easy, "b": hard}, {"a": worse})
+    assert sums_of(logits[:300], truth[:300]).failure([9] * 5) is None
+    assert "failed to learn" in sums_of(logits[300:600], truth[:300]).failure([9] * 5)
 
 
 def dealt(partition, alpha=0.5, group_size=1):

@@ -1,5 +1,5 @@
-"""Several sites train one model. Only `kits` and `link` know the engine, NVIDIA FLARE."""
+"""Several sites train one model. Only `flare` and `kits` know the engine, NVIDIA FLARE."""
 
 from retigrade.extras import require_extra
 
-require_extra("federated", "nvflare", "torch", "timm")
+require_extra("federated", "nvflare", "opacus", "torch", "timm")

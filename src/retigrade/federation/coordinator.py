@@ -1,204 +1,254 @@
-"""`federate serve`: run the rounds, keep the best, and hand out the model."""
+"""Run the rounds, keep the best, and hand out the model."""
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from retigrade.evaluation.metrics import one_grade_failure, rounded
-from retigrade.evaluation.thresholds import FIRST_THRESHOLDS
-from retigrade.federation.aggregation import ServerAdam, Weights, average, fault_in
-from retigrade.federation.kits import Kit, open_kit
-from retigrade.federation.ledger import Ledger, Round
-from retigrade.federation.link import listening
-from retigrade.federation.messages import Answer, Finish, Score, Scores, Train, Update, pack, unpack
+from retigrade.errors import RetigradeError
+from retigrade.evaluation.metrics import rounded
+from retigrade.evaluation.thresholds import fit_threshold, starting_thresholds
+from retigrade.federation.aggregation import COUNTS, LOSS, TRUNK, WEIGHT, Layout, ServerAdam, Weights
+from retigrade.federation.ledger import History, Ledger, Round, Scores
+from retigrade.federation.plan import FIRST_WEIGHTS_FILE, Plan
+from retigrade.federation.protocol import Count, Finish, Score, Train, fewest_in_a_sum, quorum_of, unpack
 from retigrade.federation.report import write_report
-from retigrade.federation.roster import Job, Roster, new_job_name
 from retigrade.federation.shared_model import recipe_for_sites, save_shared_model, weights_of
-from retigrade.federation.sums import Sums, is_better
-from retigrade.files import Location
-from retigrade.models.folder import Model, check_free, checksum, load_model
-from retigrade.models.manifest import WEIGHTS_FILE, Calibration
-from retigrade.models.record import Record, load_record, make_run_folder
+from retigrade.federation.summation import Poll, Sites, Total, secure_sum
+from retigrade.federation.sums import LENGTHS, RISE
+from retigrade.grades import GRADE_COUNT, LESIONS
+from retigrade.models.folder import load_model
+from retigrade.models.manifest import Calibration
+from retigrade.models.record import Record, make_run_folder
 from retigrade.progress import first_few, log
 from retigrade.training.history import save_history
 from retigrade.training.networks.network import Network, load_weights
-from retigrade.training.publishing.publish import with_lineage
-from retigrade.training.recipes.plan import load_recipe
-from retigrade.training.recipes.recipe import PARENTS, Recipe
-from retigrade.training.run import Trained, only_run
-from retigrade.training.stage import claim
 
-# A run may resume with other values of these.
-_PATIENCE_WITH_SITES = {"quorum", "round_timeout", "start_wait"}
-
-
-def serve(
-    kit: Path,
-    out: Path,
-    *,
-    recipe: Location | None = None,
-    settings: Mapping[str, Any] | None = None,
-    from_model: Location | None = None,
-    listen: str | None = None,
-    overwrite: bool = False,
-) -> Trained:
-    opened = open_kit(kit, of_coordinator=True)
-    check_free(out, overwrite)
-    chosen, start = federated_recipe(recipe, settings, from_model)
-    # The sites' photos are unknown here.
-    record = Record.union([Record("none"), *([load_record(start)] if start else [])])
-    with only_run(make_run_folder(out)):
-        Coordinator(opened, out, chosen, start, overwrite).run(listen or opened.card.host, record)
-    return Trained.of(out, 0)
-
-
-def federated_recipe(
-    recipe: Location | None, settings: Mapping[str, Any] | None, from_model: Location | None
-) -> tuple[Recipe, Model | None]:
-    start = load_model(from_model) if from_model is not None else None
-    chosen = load_recipe(recipe or "fedddr", settings, start)
-    recipe_for_sites(chosen.settings())
-    # The sites' labels are unknown here, so the shared network has only the heads that it starts with.
-    heads = start.manifest.outputs if start else {"grade"}
-    return chosen.changed(tasks={name: weight * (name in heads) for name, weight in chosen.tasks.items()}), start
+_SECONDS_BETWEEN_PLOTS = 30
 
 
 class Coordinator:
-    def __init__(
-        self,
-        kit: Kit,
-        folder: Path,
-        recipe: Recipe,
-        start: Model | None,
-        overwrite: bool,
-        data_digest: str | None = None,
-        watch: Callable[[], None] = lambda: None,
-    ) -> None:
-        self._kit, self._folder, self._run_folder = kit, folder, make_run_folder(folder)
-        self._recipe, self._lineage = with_lineage(recipe, {"start": start} if start else {})
-        self._thresholds = start.manifest.calibration.thresholds if start else {}
-        self._roster = Roster(kit.card.sites, watch)
-        checkpoint = self._run_folder / "checkpoint.npz"
-        identity = recipe.settings("publishing", *_PATIENCE_WITH_SITES) | {"data": data_digest}
-        claim(checkpoint, identity | self._lineage, overwrite)
-        torch.manual_seed(recipe.optimizer.seed)
-        network = Network.of(
-            recipe, recipe.wanted_tasks, recipe.network.pretrained and not start and not checkpoint.exists()
+    """Follows the plan in `plan_folder`, or resumes it from the checkpoint beside `out`."""
+
+    def __init__(self, sites: Sites, plan_folder: Path, out: Path, record: Record) -> None:
+        self._sites, self._out, self._record, self._run_folder = sites, out, record, make_run_folder(out)
+        self._plan, self._plan_folder = Plan.read(plan_folder), plan_folder
+        self._recipe = recipe_for_sites(self._plan.recipe)
+        self._start = load_model(plan_folder / self._plan.start) if self._plan.start else None
+        self._ledger = Ledger(self._run_folder)
+        self._last_plot = -math.inf
+
+    def run(self) -> None:
+        """Raises RetigradeError where too few sites give usable answers."""
+        history = self._ledger.load() or self._begin()
+        self._values = self._values_for(history.tasks)
+        parameters = [name for name, _ in Network.of(self._recipe, history.tasks).named_parameters()]
+        while not self._is_over(history):
+            started = time.monotonic()
+            if not history.rounds or history.rounds[-1].scores:
+                self._train(history, parameters)
+            self._end_round(history, started)
+            self._sites.admit_newcomers()
+        if not history.best_round:
+            raise RetigradeError("every round was lost; start again with --overwrite and more rounds")
+        save_history(history.figures(), history.best_round, self._run_folder, "round")
+        finish, weights = self._calibrate(history), self._ledger.get(history.best)
+        log.info("Exporting to ONNX")
+        save_shared_model(self._out, unpack(weights), finish, self._record, self._start)
+        log.info("Report: %s", write_report(self._run_folder, history, self._sites.names, load_model(self._out)))
+        names = self._sites.names
+        served = self._poll("Handing out the model").ask(finish, weights, names, len(names), 0, lambda *_: None)
+        if missed := [site for site in names if site not in served]:
+            log.warning("Away at the end, so send them a copy of %s: %s", self._out, ", ".join(missed))
+
+    def _begin(self) -> History:
+        """Count the photos, and give the network a head for each task that it has or that enough sites can teach."""
+        order = Count(run=self._plan.run, recipe=self._plan.recipe, masked=self._plan.masked)
+        total = Total({}, [])
+        while COUNTS not in total.terms:
+            names = self._sites.names
+            total = self._sum(self._poll("Counting photos"), order, b"", {COUNTS: GRADE_COUNT}, names, len(names))
+        labels = {offer.site: offer.labels for offer in total.offers}
+        inherited = self._start.manifest.outputs if self._start else {}
+        wanted = set(self._recipe.wanted_tasks)
+        network = Network.of(self._recipe, wanted & {"grade", *inherited, *self._taught(labels)})
+        load_weights(network, (self._plan_folder / FIRST_WEIGHTS_FILE).read_bytes(), self._plan_folder)
+        if len(network.tasks) > 1:
+            log.info("Tasks: %s", ", ".join(network.tasks))
+        if alone := wanted.intersection(task for tasks in labels.values() for task in tasks) - self._taught(labels):
+            log.warning("Only one site has labels for %s, so they stay there and are not learned", first_few(alone, 9))
+        weights = self._ledger.put(weights_of(network))
+        history = History(
+            tasks=network.tasks,
+            labels=labels,
+            photos_by_grade=total.terms[COUNTS].tolist(),
+            sites_counted=len(labels),
+            shared=weights,
+            best=weights,
         )
-        if start:
-            load_weights(network, start.files[WEIGHTS_FILE], start.folder)
-        adam = ServerAdam(recipe.federation.server_learning_rate, [name for name, _ in network.named_parameters()])
-        self._ledger = Ledger(checkpoint, weights_of(network), adam)
-        if checkpoint.exists():
-            self._ledger.load()
-            log.info("Resuming after round %d", len(self._ledger.history.rounds))
+        self._ledger.save(history)
+        return history
 
-    def run(self, address: str, record: Record) -> None:
-        sites, history = self._kit.card.sites, self._ledger.history
-        with listening(self._kit, address, self._roster.reply_to) as link:
-            self._roster.is_connected = link.is_connected
-            log.info("Listening on %s:%d for %s", address, self._kit.card.port, first_few(sites, 10))
-            self._roster.gather(0 if history.final else self._quorum_of(len(sites)), self._recipe.federation.start_wait)
-            while not self._is_over():
-                self._round(len(history.rounds) + 1)
-            finish, weights = self._calibrate()
-            log.info("Exporting to ONNX")
-            save_shared_model(self._folder, self._ledger.best, finish, record)
-            log.info("Report: %s", write_report(self._run_folder, history, sites, load_model(self._folder)))
-            job = Job("Handing out the model", finish, weights, lambda *_: None)
-            self._roster.collect(job, sites, len(sites), 0, self._recipe.federation.round_timeout)
-        if missed := [site for site in sites if site not in job.answers]:
-            log.warning("Away at the end, so send them a copy of %s: %s", self._folder, ", ".join(missed))
-
-    def _is_over(self) -> bool:
-        history = self._ledger.history
+    def _is_over(self, history: History) -> bool:
+        if history.rounds and not history.rounds[-1].scores:
+            return False
         has_converged = 0 < self._recipe.optimizer.patience <= len(history.rounds) - history.best_round
         return has_converged or len(history.rounds) >= self._recipe.federation.rounds
 
-    def _round(self, number: int) -> None:
-        recipe, ledger, history, started = self._recipe, self._ledger, self._ledger.history, time.monotonic()
-        title = f"Round {number} of {recipe.federation.rounds}"
-        fields, weights = self._work(ledger.shared)
-        job = Job(title, Train(**fields, round=number), weights, self._fault_in_update)
-        sites = np.random.default_rng([recipe.optimizer.seed, number]).permutation(self._kit.card.sites).tolist()
-        wanted = max(1, round(recipe.federation.participation * len(sites)))
-        self._roster.collect(job, sites, wanted, self._quorum_of(wanted), recipe.federation.round_timeout)
-        updates = {site: answer for site, (answer, _) in sorted(job.answers.items()) if isinstance(answer, Update)}
-        photos = [sum(update.photos_by_grade) for update in updates.values()]
-        mean = average([unpack(job.answers[site][1]) for site in updates], photos)
-        ledger.shared = ledger.adam.step(ledger.shared, mean) if recipe.federation.server_optimizer == "adam" else mean
-        sums, unscored = self._score(f"{title}, scoring", ledger.shared)
-        if not history.best_round or is_better(sums, history.rounds[history.best_round - 1].sums):
-            history.best_round, ledger.best = number, ledger.shared
-        done = Round(updates=updates, sums=sums, dropped=unscored | job.dropped, seconds=time.monotonic() - started)
+    def _train(self, history: History, parameters: Sequence[str]) -> None:
+        number, federation = len(history.rounds) + 1, self._recipe.federation
+        taught = sorted(self._taught(history.labels).intersection(history.tasks) - {"grade"})
+        scale = max(self._recipe.optimizer.batch_size, sum(history.photos_by_grade))
+        order = Train(**self._fields(), weights=history.shared, round=number, taught=taught, scale=scale)
+        packed = self._ledger.get(history.shared)
+        shared, poll = unpack(packed), self._poll(self._title(number))
+        layout = Layout(shared, taught)
+        preferred = np.random.default_rng([self._recipe.optimizer.seed, number]).permutation(self._sites.names).tolist()
+        wanted = max(fewest_in_a_sum(self._plan.masked), round(federation.participation * len(preferred)))
+        total = self._sum(poll, order, packed, layout.lengths(), preferred, wanted)
+        loss, photos = total.terms.get(LOSS, (0, 0))
+        done = Round(sites=total.sites, loss=loss / photos if photos else None, dropped=poll.dropped)
+        if WEIGHT + TRUNK in total.terms:
+            mean = layout.mean(total.terms, scale)
+            if federation.server_optimizer == "adam":
+                mean = self._adam_step(history, parameters, shared, mean)
+            history.shared = self._ledger.put(mean)
+            history.labels |= {offer.site: offer.labels for offer in total.offers}
+            if len(total.sites) > history.sites_counted:
+                history.photos_by_grade, history.sites_counted = total.terms[COUNTS].tolist(), len(total.sites)
         history.rounds.append(done)
-        ledger.save()
-        figures = done.figures()
+        # At once: the sites will not give this round to another group.
+        self._ledger.save(history)
+
+    def _adam_step(self, history: History, parameters: Sequence[str], shared: Weights, mean: Weights) -> Weights:
+        moments = [unpack(self._ledger.get(name)) for name in history.adam_moments or ()]
+        steps = sum(bool(done.sites) for done in history.rounds)
+        adam = ServerAdam(self._recipe.federation.server_learning_rate, parameters, steps, *moments)
+        stepped = adam.step(shared, mean)
+        history.adam_moments = self._ledger.put(adam.first_moments), self._ledger.put(adam.second_moments)
+        return stepped
+
+    def _end_round(self, history: History, started: float) -> None:
+        done, number = history.rounds[-1], len(history.rounds)
+        poll, scores = self._poll(f"{self._title(number)}, scoring"), Scores()
+        if done.sites:
+            scores = self._score(poll, history, history.shared, self._sites.names, is_final=False)
+            if _is_best(scores, history):
+                history.best_round, history.best = number, history.shared
+        done.scores, done.dropped, done.seconds = scores, poll.dropped | done.dropped, time.monotonic() - started
+        self._ledger.save(history)
+        if not done.sites:
+            log.warning("%s was lost, so that no site's own result is exposed", self._title(number))
+            return
+        figures, names = done.figures(), {"train_loss": "loss", "val_accuracy": "validation accuracy"}
+        shown = [f"{names.get(name, 'kappa')} {figures[name]:.3f}" for name in (*names, "val_kappa")]
         log.info(
-            "%s, from %s: loss %.3f; validation accuracy %.3f, kappa %.3f%s",
-            *(title, first_few(updates, 10), figures["train_loss"], figures["val_accuracy"], figures["val_kappa"]),
-            " (best so far)" if history.best_round == number else "",
+            "%s, from %s: %s%s",
+            *(self._title(number), first_few(done.sites, 10)),
+            ", ".join(figure for figure in shown if not figure.endswith("nan")) or "not scored",
+            " (best so far)" if history.best_round == number and scores.terms else "",
         )
-        save_history(history.figures(), history.best_round, self._run_folder, "round")
+        if time.monotonic() - self._last_plot > _SECONDS_BETWEEN_PLOTS:
+            save_history(history.figures(), history.best_round, self._run_folder, "round")
+            self._last_plot = time.monotonic()
 
-    def _fault_in_update(self, answer: Answer, weights: bytes) -> str | None:
-        if not isinstance(answer, Update) or not sum(answer.photos_by_grade):
-            return "it sent no update"
-        return fault_in(unpack(weights), self._ledger.shared) or ("its loss is NaN" if answer.loss is None else None)
+    def _score(self, poll: Poll, history: History, weights: str, panel: Sequence[str], is_final: bool) -> Scores:
+        """At the temperature that the best round so far calls for."""
+        best = _best_scores(history).sums
+        temperature = best.temperature() if best.is_exact else self._first_calibration().temperature
+        order = Score(**self._fields(), weights=weights, best=history.best, temperature=temperature, is_final=is_final)
+        preferred = sorted(self._sites.names, key=lambda site: site not in panel)
+        total = self._sum(poll, order, self._ledger.get(weights), LENGTHS, preferred, len(panel))
+        terms = {name: values.tolist() for name, values in total.terms.items()}
+        return Scores(sites=total.sites if terms else [], temperature=temperature, terms=terms)
 
-    def _score(self, title: str, shared: Weights, temperature: float = 1) -> tuple[dict[str, Sums], dict[str, str]]:
-        def fault(answer: Answer, _: bytes) -> str | None:
-            return None if isinstance(answer, Scores) and answer.sums else "the model gives NaN on its photos"
-
-        (fields, weights), sites = self._work(shared), self._kit.card.sites
-        job = Job(title, Score(**fields, temperature=temperature), weights, fault)
-        self._roster.collect(job, sites, len(sites), self._quorum_of(len(sites)), self._recipe.federation.round_timeout)
-        answers = sorted(job.answers.items())
-        return {
-            site: found.sums for site, (found, _) in answers if isinstance(found, Scores) and found.sums
-        }, job.dropped
-
-    def _calibrate(self) -> tuple[Finish, bytes]:
-        recipe, ledger, history = self._recipe, self._ledger, self._ledger.history
-        temperature = Sums.total(history.rounds[history.best_round - 1].sums.values()).temperature()
-        if not history.final:
-            history.final = self._score("Calibrating", ledger.best, temperature)[0]
-            ledger.save()
-        total = Sums.total(history.final.values())
-        figures = total.figures()
-        threshold = total.referral_threshold(
-            recipe.publishing.referral_sensitivity, recipe.publishing.highest_referral_threshold
-        )
-        by_site = {site: update.photos_by_grade for done in history.rounds for site, update in done.updates.items()}
-        taught = np.sum(list(by_site.values()), axis=0).tolist()
+    def _calibrate(self, history: History) -> Finish:
+        if history.final is None:
+            # Sites give one model's scores to one group only. Without it, the round's own scores must do.
+            best = _best_scores(history)
+            final = self._score(self._poll("Calibrating"), history, history.best, best.sites or self._sites.names, True)
+            history.final = final if final.terms else best
+            self._ledger.save(history)
+        sums, wanted, calibration = history.final.sums, self._recipe.publishing, self._first_calibration()
+        outputs = {"urgent", *history.tasks, *(LESIONS if "lesions" in history.tasks else ())}
+        thresholds = starting_thresholds(sorted(outputs), calibration.thresholds, sums.task_figures())
+        if sums.is_exact:
+            calibration = Calibration(
+                temperature=history.final.temperature,
+                referral_threshold=sums.referral_threshold(
+                    wanted.referral_sensitivity, wanted.highest_referral_threshold
+                ),
+                photos=sums.photos,
+            )
+            fitted = {name: fit_threshold(name, sums.strengths(name)) for name in thresholds}
+            thresholds |= {name: value for name, value in fitted.items() if value is not None}
+        else:
+            log.warning("No exact scores, so the model is not calibrated; each site should run `retigrade calibrate`")
+        taught, figures = np.rint(history.photos_by_grade).clip(0).astype(int).tolist(), sums.figures()
         training = {
-            "photos_by_grade": {"train": taught, "val": total.matrix.sum(axis=1).astype(int).tolist()},
-            "sites": len(by_site),
+            "photos_by_grade": {"train": taught, "val": sums.matrix.sum(axis=1).astype(int).tolist()},
+            "sites": len({site for done in history.rounds for site in done.sites}),
             "rounds": len(history.rounds),
             "best_round": history.best_round,
-            "validation": rounded({name: figures[name] for name in ("accuracy", "kappa", "auc")}),
+            "masked": self._plan.masked,
+            "exact_scores": bool(sums.is_exact),
+            "validation": rounded({name: figures[name] for name in ("accuracy", "kappa", "auc")} | sums.task_figures()),
         }
-        fields, weights = self._work(ledger.best)
         return Finish(
-            **fields,
-            calibration=Calibration(
-                temperature=temperature,
-                referral_threshold=threshold,
-                photos=total.photos,
-                thresholds={"urgent": FIRST_THRESHOLDS["urgent"]} | self._thresholds,
-            ),
-            training=training | self._lineage,
-            failure=one_grade_failure(total.matrix, taught),
-        ), weights
+            recipe=self._values,
+            weights=history.best,
+            calibration=calibration.model_copy(update={"thresholds": thresholds}),
+            training=training | self._plan.lineage,
+            failure=sums.failure(taught),
+        )
 
-    def _work(self, weights: Weights) -> tuple[dict[str, Any], bytes]:
-        packed, recipe = pack(weights), self._recipe.settings(*PARENTS)
-        return {"job": new_job_name(), "recipe": recipe, "weights": checksum(packed)}, packed
+    def _first_calibration(self) -> Calibration:
+        """The starting model's, fitted on none of these photos."""
+        highest = self._recipe.publishing.highest_referral_threshold
+        if self._start is None:
+            return Calibration(temperature=1, referral_threshold=highest, photos=0)
+        own = self._start.manifest.calibration
+        return own.model_copy(update={"photos": 0, "referral_threshold": min(own.referral_threshold, highest)})
 
-    def _quorum_of(self, sites: int) -> int:
-        return max(1, math.ceil(self._recipe.federation.quorum * sites - 1e-9))
+    def _taught(self, labels: Mapping[str, Sequence[str]]) -> set[str]:
+        holders = Counter(task for tasks in labels.values() for task in set(tasks))
+        return {task for task, sites in holders.items() if sites >= fewest_in_a_sum(self._plan.masked)}
+
+    def _values_for(self, tasks: Sequence[str]) -> dict[str, Any]:
+        return self._plan.recipe | {"tasks": {n: weight * (n in tasks) for n, weight in self._recipe.tasks.items()}}
+
+    def _fields(self) -> dict[str, Any]:
+        return {"run": self._plan.run, "recipe": self._values, "masked": self._plan.masked}
+
+    def _title(self, number: int) -> str:
+        return f"Round {number} of {self._recipe.federation.rounds}"
+
+    def _poll(self, title: str) -> Poll:
+        return Poll(self._sites, title, self._recipe.federation.round_timeout)
+
+    def _sum(
+        self,
+        poll: Poll,
+        order: Count | Train | Score,
+        weights: bytes,
+        lengths: Mapping[str, int],
+        preferred: Sequence[str],
+        wanted: int,
+    ) -> Total:
+        needed = quorum_of(wanted, self._recipe.federation.quorum, self._plan.masked)
+        return secure_sum(poll, order, weights, lengths, preferred, wanted, needed)
+
+
+def _best_scores(history: History) -> Scores:
+    return (history.rounds[history.best_round - 1].scores if history.best_round else None) or Scores()
+
+
+def _is_best(scores: Scores, history: History) -> bool:
+    """Two rounds compare only on the sites that scored both. With too few, the later wins, unless it has no scores."""
+    if RISE in scores.terms:
+        return scores.terms[RISE][0] < 0
+    return scores.sums.is_exact or not _best_scores(history).sums.is_exact

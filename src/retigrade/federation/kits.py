@@ -1,94 +1,110 @@
 """Kits: a folder for each participant, with its mutual-TLS certificate and the coordinator's address."""
 
-import io
 import re
-import shutil
-import tempfile
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any, Literal
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
-from nvflare.lighter.constants import CtxKey
-from nvflare.lighter.entity import Project
-from nvflare.lighter.impl.cert import CertBuilder
-from nvflare.lighter.impl.workspace import WorkspaceBuilder
-from nvflare.lighter.provisioner import Provisioner
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from nvflare.lighter.utils import Identity, generate_cert, generate_keys, serialize_cert, serialize_pri_key
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from retigrade.errors import RetigradeError
+from retigrade.federation.masking import common_name
+from retigrade.federation.protocol import MOST_SITES
+from retigrade.files import write_text
 
 #: FLARE's name for the coordinator, which is also the name on its certificate.
 SERVER = "server"
-COORDINATOR_FOLDER = "coordinator"
-MOST_SITES = 100
+#: The name on the authority's certificate, and FLARE's for the project.
+PROJECT = "retigrade"
+COORDINATOR_FOLDER, AUTHORITY_FOLDER = "coordinator", "authority"
+
+Command = Literal["serve", "join", "add-site"]
+
 _KIT_FILE = "kit.json"
 _SITE_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}"
+_COMMANDS: dict[str, Command] = {SERVER: "serve", PROJECT: "add-site"}
 
 
-class Card(BaseModel):
+class KitSettings(BaseModel):
+    """kit.json."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     format: int = Field(1, le=1)
     name: str
     host: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9.-]*$")
     port: int = Field(ge=1, le=65535)
-    #: In the coordinator's kit: who may take part.
+    #: In the coordinator's kit: the sites to wait for. In the authority's: the names that are taken.
     sites: list[str] = []
 
 
 @dataclass(frozen=True)
 class Kit:
+    """A participant's folder."""
+
     folder: Path
-    card: Card
+    settings: KitSettings
 
     @property
     def authority(self) -> Path:
+        """The only certificate that it trusts."""
         return self.folder / "rootCA.pem"
 
     @property
     def certificate(self) -> Path:
-        return self.folder / ("server.crt" if self.card.name == SERVER else "client.crt")
+        """Its own."""
+        names = {SERVER: "server.crt", PROJECT: self.authority.name}
+        return self.folder / names.get(self.settings.name, "client.crt")
 
     @property
     def key(self) -> Path:
+        """Its certificate's private key."""
         return self.certificate.with_suffix(".key")
 
 
-def make_kits(out: Path, sites: Sequence[str], host: str, port: int) -> None:
-    """The authority's key is not kept, so nobody can be added later."""
+def make_kits(out: Path, sites: Sequence[str], host: str, port: int, keep_authority: bool = False) -> None:
+    """Write a kit for the coordinator and each site. Only with `keep_authority` can sites be added later."""
     check_site_names(sites)
     try:
-        card = Card(name=SERVER, host=host, port=port, sites=list(sites))
+        settings = KitSettings(name=SERVER, host=host, port=port, sites=list(sites))
     except ValidationError:
         raise RetigradeError(f"expected a host name or IPv4 address and a port, found {host!r} and {port}") from None
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise RetigradeError(f"{out} is not an empty folder; kits are never overwritten")
-    project = Project("retigrade", "")
-    project.set_server(SERVER, "retigrade", {})
+    _check_empty(out)
+    key, public = generate_keys()
+    # From yesterday, for clocks that are a little slow.
+    begins, ends = (datetime.now(UTC) + timedelta(days=days) for days in (-1, 360))
+    root = generate_cert(
+        Identity(PROJECT), Identity(PROJECT), key, public, ca=True, not_valid_before=begins, not_valid_after=ends
+    )
+    _issue(Kit(out / COORDINATOR_FOLDER, settings), root, key)
     for site in sites:
-        project.add_client(site, "retigrade", {})
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out) as scratch, redirect_stdout(io.StringIO()):
-        made = Provisioner(scratch, [WorkspaceBuilder(), CertBuilder()]).provision(project)
-        if made.get(CtxKey.BUILD_ERROR):
-            raise RetigradeError(f"could not make the certificates in {out}")
-        for name in (SERVER, *sites):
-            folder = out / (COORDINATOR_FOLDER if name == SERVER else name)
-            kit = Kit(folder, card if name == SERVER else Card(name=name, host=host, port=port))
-            folder.mkdir(mode=0o700)
-            for file in (kit.authority, kit.certificate, kit.key):
-                shutil.copy(Path(made[CtxKey.CURRENT_PROD_DIR], name, "startup", file.name), file)
-            (folder / _KIT_FILE).write_text(kit.card.model_dump_json(indent=2) + "\n")
+        _issue(Kit(out / site, KitSettings(name=site, host=host, port=port)), root, key)
+    if keep_authority:
+        _write(Kit(out / AUTHORITY_FOLDER, settings.model_copy(update={"name": PROJECT})), root, root, key)
+
+
+def add_site(authority: Path, site: str, out: Path) -> None:
+    """Write one more site's kit into `out`. It expires with the others."""
+    kit = open_kit(authority, "add-site")
+    check_site_names(sites := [*kit.settings.sites, site])
+    _check_empty(out)
+    root = x509.load_pem_x509_certificate(kit.authority.read_bytes())
+    new = Kit(out, KitSettings(name=site, host=kit.settings.host, port=kit.settings.port))
+    _issue(new, root, load_pem_private_key(kit.key.read_bytes(), None))
+    write_text(kit.folder / _KIT_FILE, kit.settings.model_copy(update={"sites": sites}).model_dump_json(indent=2))
 
 
 def check_site_names(sites: Sequence[str]) -> None:
+    """Raises RetigradeError for too few, too many, or a name that cannot be used."""
     if not 2 <= len(sites) <= MOST_SITES:
         raise RetigradeError(f"a federation takes 2 to {MOST_SITES} sites, found {len(sites)}")
-    taken = {SERVER, COORDINATOR_FOLDER, "retigrade"}
+    taken = {SERVER, PROJECT, COORDINATOR_FOLDER, AUTHORITY_FOLDER}
     for site in sites:
         if not re.fullmatch(_SITE_NAME, site) or site.lower() in taken:
             raise RetigradeError(
@@ -97,23 +113,53 @@ def check_site_names(sites: Sequence[str]) -> None:
         taken.add(site.lower())
 
 
-def open_kit(folder: Path, of_coordinator: bool) -> Kit:
+def open_kit(folder: Path, command: Command) -> Kit:
+    """Raises RetigradeError unless it is a whole and current kit for that command."""
     try:
-        kit = Kit(folder.resolve(), Card.model_validate_json((folder / _KIT_FILE).read_bytes()))
-        own, authority = (
-            x509.load_pem_x509_certificate(file.read_bytes()) for file in (kit.certificate, kit.authority)
-        )
+        kit = Kit(folder.resolve(), KitSettings.model_validate_json((folder / _KIT_FILE).read_bytes()))
+        own, root = (x509.load_pem_x509_certificate(file.read_bytes()) for file in (kit.certificate, kit.authority))
+        load_pem_private_key(kit.key.read_bytes(), None, unsafe_skip_rsa_key_validation=True)
     except (OSError, ValueError) as error:
         cause = f"{Path(error.filename).name}: {error.strerror}" if isinstance(error, OSError) else "it is damaged"
-        raise RetigradeError(f"{folder} is not a whole kit from `retigrade federate init`: {cause}") from None
-    if (kit.card.name == SERVER) != of_coordinator:
-        raise RetigradeError(f"{folder} is a kit for `retigrade federate {'join' if of_coordinator else 'serve'}`")
+        maker = "init --keep-authority" if command == "add-site" else "init"
+        raise RetigradeError(f"{folder} is not a whole kit from `retigrade federate {maker}`: {cause}") from None
+    if (meant_for := _COMMANDS.get(kit.settings.name, "join")) != command:
+        raise RetigradeError(f"{folder} is a kit for `retigrade federate {meant_for}`")
     try:
-        own.verify_directly_issued_by(authority)
+        own.verify_directly_issued_by(root)
     except (InvalidSignature, ValueError, TypeError):
         raise RetigradeError(f"{kit.certificate}: this certificate is from another federation than its kit") from None
-    if own.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)[0].value != kit.card.name:
-        raise RetigradeError(f"{kit.certificate}: this certificate is not {kit.card.name}'s")
-    if own.not_valid_after_utc < datetime.now(UTC):
-        raise RetigradeError(f"{folder} expired on {own.not_valid_after_utc:%Y-%m-%d}; the coordinator must init again")
+    if common_name(own.subject) != kit.settings.name:
+        raise RetigradeError(f"{kit.certificate}: this certificate is not {kit.settings.name}'s")
+    clock = f"this machine's clock says {(now := datetime.now(UTC)):%Y-%m-%d %H:%M} UTC"
+    if now < own.not_valid_before_utc:
+        raise RetigradeError(f"{folder} is valid from {own.not_valid_before_utc:%Y-%m-%d %H:%M}, but {clock}; set it")
+    if now > own.not_valid_after_utc:
+        raise RetigradeError(
+            f"{folder} expired on {own.not_valid_after_utc:%Y-%m-%d}, and {clock}; the coordinator must init again"
+        )
     return kit
+
+
+def _check_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise RetigradeError(f"{folder} is not an empty folder; kits are never overwritten")
+
+
+def _issue(kit: Kit, root: x509.Certificate, root_key: Any) -> None:
+    key, public = generate_keys()
+    period = {"not_valid_before": root.not_valid_before_utc, "not_valid_after": root.not_valid_after_utc}
+    _write(
+        kit,
+        root,
+        generate_cert(Identity(kit.settings.name, PROJECT), Identity(PROJECT), root_key, public, **period),
+        key,
+    )
+
+
+def _write(kit: Kit, root: x509.Certificate, own: x509.Certificate, key: Any) -> None:
+    kit.folder.mkdir(0o700, parents=True, exist_ok=True)
+    write_text(kit.authority, serialize_cert(root).decode())
+    write_text(kit.certificate, serialize_cert(own).decode())
+    write_text(kit.key, serialize_pri_key(key).decode())
+    write_text(kit.folder / _KIT_FILE, kit.settings.model_dump_json(indent=2) + "\n")

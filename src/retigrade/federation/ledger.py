@@ -1,65 +1,99 @@
-"""What the coordinator knows after each round, saved so that a killed run resumes."""
+"""What the coordinator knows after each sum, saved so that a killed run resumes."""
 
-from dataclasses import dataclass, field
+import math
 from pathlib import Path
 
-import numpy as np
 from pydantic import BaseModel
 
 from retigrade.evaluation.metrics import Figures
-from retigrade.federation.aggregation import ServerAdam, Weights
-from retigrade.federation.messages import Update
+from retigrade.federation.aggregation import Weights
+from retigrade.federation.protocol import pack
 from retigrade.federation.sums import Sums
-from retigrade.files import written_whole
+from retigrade.files import write_text, written_whole
+from retigrade.models.folder import checksum
+
+CHECKPOINT_FILE = "checkpoint.json"
+
+
+class Scores(BaseModel):
+    """A sum over validation photos."""
+
+    sites: list[str] = []
+    #: At which its probabilities were counted.
+    temperature: float = 1
+    terms: dict[str, list[float]] = {}
+
+    @property
+    def sums(self) -> Sums:
+        """For the figures."""
+        return Sums(self.terms)
 
 
 class Round(BaseModel):
-    """All by site."""
+    """A round that was lost has no sites."""
 
-    updates: dict[str, Update]
-    sums: dict[str, Sums]
+    sites: list[str]
+    loss: float | None
+    #: By site: why.
     dropped: dict[str, str]
-    seconds: float
+    seconds: float = 0
+    #: None until the sites have been asked.
+    scores: Scores | None = None
 
     def figures(self) -> Figures:
-        updates = self.updates.values()
-        loss = np.average([update.loss for update in updates], weights=[sum(u.photos_by_grade) for u in updates])
-        validation = {f"val_{name}": value for name, value in Sums.total(self.sums.values()).figures().items()}
-        return {"sites": len(updates), "train_loss": float(loss), **validation, "seconds": self.seconds}
+        """Its row of metrics.csv."""
+        validation = {f"val_{name}": value for name, value in (self.scores or Scores()).sums.figures().items()}
+        loss = math.nan if self.loss is None else self.loss
+        return {"sites": len(self.sites), "train_loss": loss, **validation, "seconds": self.seconds}
 
 
 class History(BaseModel):
+    """The checkpoint. Arrays are named by their checksums."""
+
+    tasks: list[str]
+    #: By site: the tasks that it has labels for.
+    labels: dict[str, list[str]]
+    #: Of the largest group that has been counted, and its size.
+    photos_by_grade: list[float]
+    sites_counted: int
+    shared: str
+    best: str
+    adam_moments: tuple[str, str] | None = None
     rounds: list[Round] = []
     best_round: int = 0
-    #: The best round's figures once it is calibrated, by site.
-    final: dict[str, Sums] = {}
+    #: The best round's, at its fitted temperature.
+    final: Scores | None = None
 
     def figures(self) -> list[Figures]:
+        """A row for each round."""
         return [{"round": number, **done.figures()} for number, done in enumerate(self.rounds, 1)]
 
 
-@dataclass
 class Ledger:
-    file: Path
-    shared: Weights
-    adam: ServerAdam
-    best: Weights = field(default_factory=dict)
-    history: History = field(default_factory=History)
+    """A run's checkpoint, and the arrays that it names."""
 
-    def save(self) -> None:
-        arrays = {f"{part}/{name}": values for part, held in self._parts().items() for name, values in held.items()}
-        with written_whole(self.file) as partial, partial.open("wb") as file:
-            np.savez(file, history=np.bytes_(self.history.model_dump_json().encode()), allow_pickle=False, **arrays)
+    def __init__(self, run_folder: Path) -> None:
+        self._file, self._arrays = run_folder / CHECKPOINT_FILE, run_folder / "weights"
 
-    def load(self) -> None:
-        with np.load(self.file) as saved:
-            self.history = History.model_validate_json(saved["history"].item())
-            for key in saved.files:
-                part, _, name = key.partition("/")
-                if name:
-                    self._parts()[part][name] = saved[key]
-        self.adam.steps = len(self.history.rounds)
+    def load(self) -> History | None:
+        """None for a new run."""
+        return History.model_validate_json(self._file.read_bytes()) if self._file.exists() else None
 
-    def _parts(self) -> dict[str, Weights]:
-        moments = {"first": self.adam.first_moments, "second": self.adam.second_moments}
-        return {"shared": self.shared, "best": self.best, **moments}
+    def save(self, history: History) -> None:
+        """Then delete the arrays that it no longer names."""
+        write_text(self._file, history.model_dump_json())
+        for file in list(self._arrays.iterdir()):
+            if file.name not in (history.shared, history.best, *(history.adam_moments or ())):
+                file.unlink()
+
+    def put(self, arrays: Weights) -> str:
+        """Store them, and return their checksum."""
+        packed = pack(arrays)
+        name = checksum(packed)
+        with written_whole(self._arrays / name) as file:
+            file.write_bytes(packed)
+        return name
+
+    def get(self, name: str) -> bytes:
+        """The arrays with that checksum, packed."""
+        return (self._arrays / name).read_bytes()

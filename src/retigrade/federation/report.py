@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from retigrade.evaluation.metrics import rounded
-from retigrade.federation.ledger import History
-from retigrade.federation.sums import Sums
+from retigrade.federation.ledger import History, Scores
 from retigrade.files import write_text
 from retigrade.models.folder import Model
 from retigrade.reports.pages import render
@@ -13,22 +12,14 @@ from retigrade.reports.plots import as_svg_url, learning_curves
 
 
 def write_report(run_folder: Path, history: History, sites: Sequence[str], model: Model) -> Path:
-    by_site = {
-        site: {
-            "rounds": len(updates := [done.updates[site] for done in history.rounds if site in done.updates]),
-            "trained_on": sum(updates[-1].photos_by_grade) if updates else 0,
-            "validated_on": history.final[site].photos if site in history.final else 0,
-            "figures": rounded(history.final[site].figures()) if site in history.final else {},
-        }
-        for site in sites
-    }
+    """Write report.html, and return its path. It has no figure of any one site: the coordinator knows none."""
     page = render(
         "federation.html",
         model=model,
         history=history,
         rounds=[rounded(figures) for figures in history.figures()],
-        sites=by_site,
-        matrix=Sums.total(history.final.values()).matrix.astype(int).tolist(),
+        sites={site: sum(site in done.sites for done in history.rounds) for site in sites},
+        matrix=(history.final or Scores()).sums.matrix.astype(int).tolist(),
         curves=as_svg_url(learning_curves(history.figures(), history.best_round, "round")),
     )
     write_text(run_folder / "report.html", page)

@@ -1,17 +1,18 @@
 """The shared network as plain weights, and as a model folder."""
 
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import skimage.data
 import torch
 
 from retigrade.errors import RetigradeError
-from retigrade.federation.aggregation import Weights, fault_in
-from retigrade.federation.messages import Finish
-from retigrade.models.folder import save_model
-from retigrade.models.record import Record, save_record
+from retigrade.federation.aggregation import Weights
+from retigrade.federation.protocol import Finish
+from retigrade.models.folder import Model
+from retigrade.models.record import Record
+from retigrade.models.saving import save_model
 from retigrade.photos.prepare import prepare
 from retigrade.photos.read import open_picture
 from retigrade.training.networks.network import Network
@@ -34,24 +35,29 @@ def recipe_for_sites(values: dict[str, Any]) -> Recipe:
 
 
 def weights_of(network: Network) -> Weights:
+    """A copy."""
     return {name: np.array(tensor.cpu().numpy(), order="C") for name, tensor in network.state_dict().items()}
 
 
-def network_with(weights: Weights, recipe: Recipe) -> Network:
-    network = Network.of(recipe, recipe.wanted_tasks)
-    if fault := fault_in(weights, weights_of(network)):
-        raise RetigradeError(f"the shared model does not fit its recipe: {fault}")
-    network.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
+def load_shared(network: Network, weights: Weights) -> Network:
+    """Put the weights into the network, and return it. Raises RetigradeError where they do not fit."""
+    state = network.state_dict()
+    if {name: values.shape for name, values in weights.items()} != {name: own.shape for name, own in state.items()}:
+        raise RetigradeError("the shared model does not fit its recipe")
+    for name, own in state.items():
+        own.copy_(torch.from_numpy(weights[name]))
     return network
 
 
-def save_shared_model(folder: Path, weights: Weights, finish: Finish, record: Record) -> None:
+def save_shared_model(
+    folder: Path, weights: Weights, finish: Finish, record: Record, start: Model | None = None
+) -> None:
+    """Export it. It carries the quality gate of `start`, or else the built-in one."""
     recipe = recipe_for_sites(finish.recipe)
     # The coordinator has no photos, so the export is checked on a public one.
-    sample = prepare(open_picture(skimage.data.retina()), recipe.network.size)
+    sample = prepare(open_picture((resources.files("retigrade") / "demo/retina.jpg").read_bytes()), recipe.network.size)
     assert sample is not None
-    network = network_with(weights, recipe)
-    files, gate = model_files(network, recipe, sample.pixels[None])
+    network = load_shared(Network.of(recipe, recipe.wanted_tasks), weights)
+    files, gate = model_files(network, recipe, sample.pixels[None], start=start)
     manifest = describe(network, files, gate, recipe, finish.calibration, finish.training, finish.failure)
-    save_record(folder, manifest.weights_checksum, record)
-    save_model(folder, manifest, files)
+    save_model(folder, manifest, files, record)

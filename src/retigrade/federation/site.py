@@ -1,180 +1,254 @@
-"""`federate join`: ask the coordinator for work, do it, and keep a record of what was sent."""
+"""A site's side of the protocol: what it agrees to send, masked how, and to whom."""
 
 import json
-import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import replace
+import secrets
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from threading import Event, Thread
+from typing import Any, Protocol
 
-from pydantic import ValidationError
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field, ValidationError
 
-from retigrade.datasets.load import Data, graded_photos, load_data
-from retigrade.datasets.records import TableOptions, grade_counts
 from retigrade.errors import RetigradeError
 from retigrade.federation.aggregation import Weights
-from retigrade.federation.kits import Kit, open_kit
-from retigrade.federation.link import Link, connecting, why_unreachable
-from retigrade.federation.local import Local
-from retigrade.federation.messages import (
-    FROM_COORDINATOR,
+from retigrade.federation.masking import NO_SEED, Credentials, Masks, add_mask, to_integers
+from retigrade.federation.protocol import (
+    CAUSES,
+    ORDERS,
     Answer,
-    Ask,
+    Cause,
+    Count,
     Finish,
+    Offer,
     Order,
     Receipt,
+    Refusal,
+    Release,
     Score,
+    Seed,
     Train,
-    Wait,
+    Upload,
+    Uploaded,
     pack,
+    shared_terms,
     unpack,
 )
-from retigrade.federation.shared_model import recipe_for_sites, save_shared_model
-from retigrade.models.folder import check_free, checksum
-from retigrade.models.record import make_run_folder
+from retigrade.files import write_text
+from retigrade.models.folder import checksum
 from retigrade.progress import log
-from retigrade.training.hardware import return_freed_memory
-from retigrade.training.recipes.plan import load_recipe
-from retigrade.training.run import Trained, only_run
 
-SENT_FILE = "sent.jsonl"
-_SECONDS_BETWEEN_BEATS = 2
-_SECONDS_BETWEEN_LINES = 30
+SENT_FILE, GROUPS_FILE = "sent.jsonl", "groups.json"
+
+#: How often each of a site's photos counts.
+Copies = NDArray[np.int64]
+#: Takes the share of the work that is done. Raises once the work is no longer wanted.
+Progress = Callable[[float], None]
 
 
-def join(kit: Path, data: Data, out: Path, *, table: TableOptions | None = None, overwrite: bool = False) -> Trained:
-    opened = open_kit(kit, of_coordinator=False)
-    check_free(out, overwrite)
-    why_unreachable(opened)  # a foreign kit should fail before the photos are read
-    dataset = load_data(data, table)
-    photos = graded_photos(dataset)
-    run_folder = make_run_folder(out)
-    with only_run(run_folder):
-        local = Local(opened.card.name, photos, run_folder / "cache")
-        checked = local.data(load_recipe("fedddr"))
-        usable = grade_counts(photo for photo, split in zip(checked.photos, checked.splits, strict=True) if split)
-        log.info("The data is usable: %d photos, by grade %s", sum(usable), usable)
-        log.info("All that is sent is recorded in %s", run_folder / SENT_FILE)
-        Site(opened, local, run_folder, out).run()
-    return Trained.of(out, checked.unreadable + len(dataset.missing))
+class RefusedError(RetigradeError):
+    """The site leaves this sum. The coordinator hears only the `cause`."""
+
+    def __init__(self, cause: Cause, detail: str = "") -> None:
+        super().__init__(detail or CAUSES[cause])
+        self.cause: Cause = cause
+
+
+@dataclass(frozen=True)
+class Term:
+    """Numbers that a site adds to a sum."""
+
+    length: int
+    values: Callable[[Copies], NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """A site's result, which nobody else ever sees."""
+
+    terms: dict[str, Term]
+    #: The length of the `Copies` that the terms take.
+    photos: int
+    labels: Sequence[str] = ()
+    #: Called once, before the result can be read in a sum.
+    charge: Callable[[], None] | None = None
+
+
+class Worker(Protocol):
+    """Does the work that needs the photos."""
+
+    def contribute(self, order: Count | Train | Score, shared: Weights, progress: Progress) -> Contribution:
+        """May raise RefusedError."""
+
+    def finish(self, order: Finish, shared: Weights) -> None:
+        """Save the model."""
+
+
+class Groups(BaseModel):
+    """The groups that a site has been summed with. Two sums that differ by one site would expose that site."""
+
+    secret: str = Field(default_factory=lambda: secrets.token_hex(32))
+    first: list[str] = []
+    #: By the result that was summed. Work is repeatable, so each result goes to one group only.
+    released: dict[str, list[str]] = {}
+
+    def copies(self, group: Collection[str], photos: int) -> Copies:
+        """Counts are the same in every round. So in any group but its first, a photo counts 0, 1 or 2 times.
+
+        The draw is secret, and fixed for the group, so that repeating it averages nothing away.
+        """
+        if self.first in ([], sorted(group)):
+            return np.ones(photos, np.int64)
+        bits = np.zeros(photos, np.int64)
+        add_mask(bits, bytes.fromhex(self.secret), " ".join(sorted(group)))
+        return (bits & 1) + (bits >> 1 & 1)
+
+
+@dataclass
+class _Pending:
+    order: Count | Train | Score
+    contribution: Contribution
+    offer: Offer
+    key: X25519PrivateKey
+    is_charged: bool = False
+    #: Of the last upload: its order's digest, its group, and the seed of this site's own mask.
+    upload: str = ""
+    group: list[str] = field(default_factory=list)
+    seed: bytes = NO_SEED
+
+    @property
+    def result(self) -> str | None:
+        """Names a result that repeating the order would give again."""
+        if isinstance(self.order, Count):
+            return None
+        return f"{self.order.round if isinstance(self.order, Train) else 'scores'} {self.order.weights}"
 
 
 class Site:
-    def __init__(
-        self,
-        kit: Kit,
-        local: Local,
-        run_folder: Path,
-        out: Path | None,
-        turn: AbstractContextManager[object] | None = None,
-    ) -> None:
-        """With no `out`, the finished model is not saved. Work is done only while `turn` is held."""
-        self._kit, self._local, self._out, self._turn = kit, local, out, turn or nullcontext()
-        self._sent = run_folder / SENT_FILE
+    """Answers the coordinator's orders, one at a time."""
+
+    def __init__(self, credentials: Credentials, worker: Worker, folder: Path, allow_unmasked: bool = False) -> None:
+        """Its records go in `folder`."""
+        self._credentials, self._worker, self._allow_unmasked = credentials, worker, allow_unmasked
+        self._sent_file, self._groups_file = folder / SENT_FILE, folder / GROUPS_FILE
+        exists = self._groups_file.exists()
+        self._groups = Groups.model_validate_json(self._groups_file.read_bytes()) if exists else Groups()
         self._holds = ""
         self._shared: Weights = {}
-        self._progress = 0.0
-        self._is_unwanted = Event()
-        self._last_line = -float("inf")
+        self._pending: _Pending | None = None
+        #: Set once the site has the model.
+        self.is_finished = False
+        #: Why the site cannot go on, once it cannot.
+        self.failure: str | None = None
 
-    def run(self) -> None:
-        with connecting(self._kit) as link:
-            order = None
-            while not isinstance(order, Finish):
-                order = self._next_order(link)
-                with self._beating(link, order.job), self._turn:
-                    done = self._do(order)
-                    return_freed_memory()
-                if done:
-                    self._answer(link, *done)
-
-    def _next_order(self, link: Link) -> Order:
-        while True:
-            order, weights = self._exchange(link, Ask(holds=self._holds)) or (None, b"")
-            if order is None:
-                self._pause()
-            elif isinstance(order, Wait):
-                self._now_and_then("Connected; waiting for the coordinator's next round")
+    def answer(self, text: str, weights: bytes = b"", progress: Progress = lambda _: None) -> tuple[str, bytes]:
+        """The answer to an order, as JSON, and the arrays beside it. No error's text is ever part of it."""
+        if weights:
+            self._holds, self._shared = checksum(weights), unpack(weights)
+        try:
+            answer, payload = self._obey(_parsed(text), progress)
+        except RefusedError as error:
+            answer, payload = Refusal(cause=error.cause), b""
+            if error.cause in ("unmasked", "spent"):
+                self.failure = str(error)
             else:
-                if weights:
-                    self._holds, self._shared = checksum(weights), unpack(weights)
-                if self._holds != order.weights:
-                    raise RetigradeError("the coordinator's weights differ from their checksum")
-                return order
+                log.warning("This site is left out of a sum: %s", error)
+        except Exception as error:
+            answer, payload = Refusal(cause="failed"), b""
+            self.failure = str(error) if isinstance(error, RetigradeError | OSError) else repr(error)
+            log.debug("The order failed", exc_info=True)
+        self._note(answer, payload)
+        return answer.model_dump_json(), payload
 
-    def _do(self, order: Order) -> tuple[Answer, bytes] | None:
-        if isinstance(order, Train):
-            return self._train(order)
-        if isinstance(order, Score):
-            return self._local.score(order, self._shared), b""
-        if self._out:
-            log.info("Training is over; exporting the model")
-            record = self._local.data(recipe_for_sites(order.recipe)).record
-            save_shared_model(self._out, self._shared, order, replace(record, extent="partial"))
-        return Receipt(job=order.job), b""
+    def _obey(self, order: Order, progress: Progress) -> tuple[Answer, bytes]:
+        if isinstance(order, Train | Score | Finish) and order.weights != self._holds:
+            raise RetigradeError("the coordinator's weights differ from their checksum")
+        if isinstance(order, Finish):
+            self._worker.finish(order, self._shared)
+            self.is_finished = True
+            return Receipt(), b""
+        if isinstance(order, Count | Train | Score):
+            return self._offer(order, progress), b""
+        if self._pending is None:
+            raise RefusedError("forgotten")
+        if isinstance(order, Upload):
+            return Uploaded(), self._upload(self._pending, order)
+        return self._release(self._pending, order), b""
 
-    def _train(self, order: Train) -> tuple[Answer, bytes] | None:
-        log.info("Round %d: training", order.round)
-        for made in self._local.train(order, self._shared):
-            if not isinstance(made, float):
-                return made[0], pack(made[1])
-            if self._is_unwanted.is_set():
-                log.info("Round %d: the coordinator has moved on", order.round)
-                break
-            self._progress = made
-            self._now_and_then(f"Round {order.round}: {made:.0%}")
-        return None
+    def _offer(self, order: Count | Train | Score, progress: Progress) -> Offer:
+        if not (order.masked or self._allow_unmasked):
+            raise RefusedError(
+                "unmasked", "the coordinator asks to see this site's own results. To agree, add --allow-unmasked."
+            )
+        if self._pending is None or self._pending.order != order:
+            self._pending = None
+            contribution, key = self._worker.contribute(order, self._shared, progress), X25519PrivateKey.generate()
+            lengths = {name: term.length for name, term in contribution.terms.items()}
+            offer = self._credentials.offer(order.digest, lengths, contribution.labels, key)
+            self._pending = _Pending(order, contribution, offer, key)
+        return self._pending.offer
 
-    def _answer(self, link: Link, answer: Answer, weights: bytes) -> None:
+    def _upload(self, pending: _Pending, order: Upload) -> bytes:
+        if pending.offer not in order.offers:
+            raise RefusedError("forgotten")
+        group, is_masked = sorted(offer.site for offer in order.offers), pending.order.masked
+        for offer in order.offers:
+            if offer.work != pending.offer.work or group.count(offer.site) > 1:
+                raise RetigradeError(f"the coordinator sent a key of {offer.site!r} that is not for this sum")
+            if not self._credentials.is_genuine(offer):
+                raise RetigradeError(f"the coordinator sent a key for {offer.site!r} that no such site signed")
+        if pending.result and self._groups.released.get(pending.result, group) != group:
+            raise RefusedError("released")
+        seed = secrets.token_bytes(32) if is_masked else NO_SEED
+        masks, arrays = Masks(pending.offer.site, pending.key, order, seed), {}
+        for name in shared_terms(order.offers, is_masked) & pending.contribution.terms.keys():
+            feeders, photos = [offer.site for offer in order.offers if name in offer.terms], pending.contribution.photos
+            copies = self._groups.copies(feeders, photos) if is_masked else np.ones(photos, np.int64)
+            try:
+                arrays[name] = to_integers(name, pending.contribution.terms[name].values(copies), len(feeders))
+            except OverflowError:
+                raise RefusedError("diverged", f"its {name} holds NaN or values that are too large") from None
+            if is_masked:
+                masks.hide(name, arrays[name], feeders)
+        pending.upload, pending.group, pending.seed = order.digest, group, seed
+        if not is_masked:
+            self._charge(pending)
+        return pack(arrays)
+
+    def _release(self, pending: _Pending, order: Release) -> Seed:
+        """Each site holds back its own seed, so a sum opens only after all its sites have recorded their group."""
+        if order.upload != pending.upload:
+            raise RefusedError("forgotten")
+        self._charge(pending)
+        if pending.order.masked:
+            self._groups.first = self._groups.first or pending.group
+            self._groups.released |= {pending.result: pending.group} if pending.result else {}
+            write_text(self._groups_file, self._groups.model_dump_json())
+        return Seed(seed=pending.seed.hex())
+
+    def _charge(self, pending: _Pending) -> None:
+        if pending.contribution.charge and not pending.is_charged:
+            pending.contribution.charge()
+            pending.is_charged = True
+
+    def _note(self, answer: Answer, payload: bytes) -> None:
         """The record is written first, so nothing can leave without a line in it."""
-        line = {"time": datetime.now(UTC).isoformat(timespec="seconds"), **answer.model_dump()}
-        line |= {"weights": {"bytes": len(weights), "sha256": checksum(weights)}} if weights else {}
-        with self._sent.open("a", encoding="utf-8") as file:
+        line: dict[str, Any] = {"time": datetime.now(UTC).isoformat(timespec="seconds")}
+        line |= answer.model_dump(exclude={"certificate", "signature", "seed"})
+        if payload and (pending := self._pending):
+            line |= {"work": pending.order.kind, "masked": pending.order.masked, "summed_with": pending.group}
+            line |= {"bytes": len(payload), "sha256": checksum(payload)}
+        with self._sent_file.open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
-        # After the last answer the coordinator may be gone before its reply.
-        while not self._exchange(link, answer, weights) and not isinstance(answer, Receipt):
-            self._pause()
 
-    def _exchange(self, link: Link, message: Ask | Answer, weights: bytes = b"") -> tuple[Wait | Order, bytes] | None:
-        if (parcel := link.exchange((message.model_dump_json(), weights))) is None:
-            return None
-        try:
-            reply = FROM_COORDINATOR.validate_json(parcel[0])
-        except ValidationError:
-            raise RetigradeError(
-                "refused an order that is not to train, score or finish; both sides need the same Retigrade release"
-            ) from None
-        if isinstance(reply, Wait) and reply.note:
-            log.warning("%s", reply.note)
-        return reply, parcel[1]
 
-    @contextmanager
-    def _beating(self, link: Link, job: str) -> Iterator[None]:
-        """Report progress, which also shows that this site is alive."""
-        over, self._is_unwanted, self._progress = Event(), Event(), 0.0
-
-        def beat(is_unwanted: Event) -> None:
-            while not over.wait(_SECONDS_BETWEEN_BEATS):
-                with suppress(RetigradeError):  # the next order will raise it again
-                    reply = self._exchange(link, Ask(job=job, progress=self._progress))
-                    if reply and reply[0].job != job:
-                        is_unwanted.set()
-
-        Thread(target=beat, args=(self._is_unwanted,), daemon=True).start()
-        try:
-            yield
-        finally:
-            over.set()
-
-    def _pause(self) -> None:
-        if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
-            cause = why_unreachable(self._kit)
-            self._now_and_then(f"{cause}; trying again" if cause else "Connecting to the coordinator")
-        time.sleep(0.2)
-
-    def _now_and_then(self, line: str) -> None:
-        if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
-            self._last_line = time.monotonic()
-            log.info("%s", line)
+def _parsed(text: str) -> Order:
+    try:
+        return ORDERS.validate_json(text)
+    except ValidationError:
+        raise RetigradeError(
+            "refused an order that is not to count, train, score or finish; both sides need the same Retigrade release"
+        ) from None
