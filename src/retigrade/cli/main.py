@@ -12,6 +12,7 @@ import typer
 
 from retigrade.cli import check, compare, data, federate, grade, learn, serve
 from retigrade.cli.options import printable
+from retigrade.cli.repeats import OnceEach
 from retigrade.errors import RetigradeError
 from retigrade.progress import log, show_bars
 
@@ -20,7 +21,7 @@ for command in (
     *(grade.demo, grade.grade, check.check, learn.train, data.evaluate),
     *(compare.compare, learn.ensemble, learn.calibrate, serve.serve),
 ):
-    app.command()(command)
+    app.command(cls=OnceEach)(command)
 app.add_typer(federate.app, name="federate")
 
 

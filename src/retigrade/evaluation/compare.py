@@ -10,12 +10,12 @@ import numpy as np
 from retigrade.datasets.duplicates import Indices
 from retigrade.datasets.load import Data, as_paths, graded_photos, load_data
 from retigrade.datasets.predictions import Prediction, read_predictions
-from retigrade.datasets.records import Dataset, LabelledPhoto, Split, TableOptions
+from retigrade.datasets.records import Dataset, LabelledPhoto, TableOptions
 from retigrade.datasets.scan import scan_photos
 from retigrade.errors import DataError, RetigradeError
 from retigrade.evaluation.compare_figures import Answers, graded_by_all, paired_figures
 from retigrade.evaluation.compare_report import COMPARISON_FOLDER, Comparison, disagreements, write_comparison
-from retigrade.evaluation.evaluate import Part, choose_split, even_if_failed
+from retigrade.evaluation.evaluate import LEFT_OUT, Part, choose_split, even_if_failed
 from retigrade.evaluation.overlap import caveats_for, was_seen
 from retigrade.evaluation.scoring import Scored, score
 from retigrade.files import Location, output_folder
@@ -26,7 +26,6 @@ from retigrade.progress import counted, first_few, log
 from retigrade.screening.grader import Grader
 
 MOST_COMPARED = 12
-LEFT_OUT: dict[Part, tuple[Split, ...]] = {"train": (), "val": ("train",)}
 # No tool agrees with its labels on so many photos.
 _TOO_MANY_RIGHT = 50
 

@@ -11,7 +11,7 @@ import numpy as np
 from retigrade.datasets.duplicates import Indices
 from retigrade.datasets.predictions import Prediction
 from retigrade.evaluation.metrics import Flags, Outcomes, area_under_roc, measure, ranks_of, screening_figures
-from retigrade.evaluation.summary import resamples
+from retigrade.evaluation.summary import interval_of, resamples
 from retigrade.grades import FIRST_REFERABLE_GRADE, GRADE_COUNT
 from retigrade.grading.probabilities import Floats
 from retigrade.typed import Report
@@ -112,10 +112,3 @@ def paired_figures(
         for first, second in combinations(answers, 2)
     ]
     return {name: estimates(sample) for name, sample in samples.items()}, differences
-
-
-def interval_of(samples: Floats, groups: Indices) -> list[float] | None:
-    """The middle 95% of a figure's bootstrap samples. None where most draws do not define it."""
-    defined = samples[~np.isnan(samples)]
-    is_known = len(np.unique(groups)) > 1 and len(defined) > len(samples) / 2
-    return np.percentile(defined, [2.5, 97.5]).tolist() if is_known else None
