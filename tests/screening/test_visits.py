@@ -110,7 +110,7 @@ def test_two_eyes_are_not_joined_without_evidence(photos):
         ([dicom("55", "right", name="OD/55_OD.dcm"), dicom("55", "left", name="OS/55_OS.dcm")], None),
         ([photo("OD/55_OD.jpg"), photo("OS/55_OS.jpg")], None),
         ([dicom("55", "right", name="55_OD.dcm"), photo("55_OS.jpg")], None),
-        ([dicom("7", "left", patient_name="DOE^A^^"), dicom("7", "right", patient_name="Doe^A", issuer="N")], None),
+        ([dicom("7", "left", patient_name="DOE^A^^"), dicom("7", "right", patient_name="A Doe", issuer="N")], None),
         ([dicom("ANONYMOUS", "left", study_uid="1.1"), dicom("ANONYMOUS", "right", study_uid="1.1")], None),
         ([photo(name, pattern=r"(?P<eye>.)-(?P<patient>\d+)") for name in ("L-5.jpg", "R-5.jpg")], None),
         ([dicom("00417", "left"), dicom("417", "right")], "00417 and 417 are taken as one patient"),

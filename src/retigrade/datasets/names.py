@@ -22,7 +22,8 @@ _YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d
 _MONTH_NAME = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _DATE = re.compile(
     rf"(?<!\d)(?:(?P<year>{_YEAR})(?P<gap>[-_. ]?)(?P<month>{_MONTH})(?P=gap)(?P<day>{_DAY})"
-    rf"|(?P<day_first>{_DAY}(?P<space>[-_. ]?)(?:{_DAY}|{_MONTH_NAME})(?P=space)20[0-3]\d))"
+    rf"|(?P<written>{_DAY}(?P<space>[-_. ]?)(?:{_DAY}|{_MONTH_NAME})(?P=space)20[0-3]\d"
+    rf"|(?:20)?[0-3]?\d(?P<dash>[-.])(?:[0-3]?\d|{_MONTH_NAME})(?P=dash)(?:20)?[0-3]?\d))"
     r"(?:[-_ T]?(?:[01]\d|2[0-3])(?:(?P<colon>[-_.:]?)[0-5]\d(?P=colon)|[-.:h])[0-5]\d)?(?!\d)",
     re.I,
 )
@@ -67,17 +68,18 @@ def read_name(stem: str) -> NameReading:
         return NameReading(biobank[1], _EYES[biobank[2]], biobank[3])
     stem = _COPY.sub("", stem)
     visit = max(map(_day, _DATE.finditer(stem)), default=None)  # an earlier date is a birthday
+    stem = _without_dates(stem)
     marks = list(_EYE.finditer(stem))
+    marks = [mark for mark in marks if re.search(r"\d", stem[: mark.start()])] or marks  # Le is a surname too
     marks = [mark for mark in marks if len(mark[1]) > 1] or marks  # a lone letter may be an initial
     eyes = {_EYES[mark[1].casefold()] for mark in marks}
     if len(eyes) != 1:
         return NameReading(visit=visit)
-    for mark in marks:
-        # The digit keeps "photo_left" from being a patient.
-        parts = [part for part in _without_dates(stem[: mark.start()]).split("/") if re.search(r"\d", part)]
-        if parts:
-            return NameReading("_".join(_VIEW_WORDS.sub("", part.strip(_GAPS)) for part in parts), eyes.pop(), visit)
-    return NameReading(None, eyes.pop(), visit)
+    before, after = stem[: marks[0].start()], stem[marks[0].end() :]
+    # The digit keeps "photo_left" from being a patient. In site1_OD_4711, either number may be.
+    parts = [_VIEW_WORDS.sub("", part.strip(_GAPS)) for part in before.split("/") if re.search(r"\d", part)]
+    is_plain = parts and not re.search(r"[1-9]\d\d", after)
+    return NameReading("_".join(parts) if is_plain else None, eyes.pop(), visit)
 
 
 def possible_ids(stem: str) -> set[str]:
@@ -124,7 +126,7 @@ def match_name(path: PurePath, pattern: re.Pattern[str]) -> tuple[NameReading, P
 
 
 def _day(date: re.Match[str]) -> str:
-    return date["day_first"] or f"{date['year']}-{date['month']}-{date['day']}"
+    return date["written"] or f"{date['year']}-{date['month']}-{date['day']}"
 
 
 def _without_dates(text: str) -> str:

@@ -1,6 +1,7 @@
 """Which photos are one patient's, on the evidence, and whose else they may be."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,15 +16,16 @@ Trait = Callable[[Acquisition], str | None]
 Address = tuple[str | None, ...]
 
 
-def _person(part: str) -> Trait:
-    def trait(photo: Acquisition) -> str | None:
-        return "".join(filter(str.isalnum, (getattr(photo.header, part) or "").casefold())) or None
-
-    return trait
+def _letters(text: str | None) -> str | None:
+    return "".join(filter(str.isalnum, (text or "").casefold())) or None
 
 
-#: What tells apart two people who share an id.
-PERSONAL_TRAITS = {"issuers": _person("issuer"), "birth dates": _person("birth_date"), "names": _person("patient_name")}
+#: What tells apart two people who share an id. DICOM writes Doe^Jane where a table has Jane Doe.
+PERSONAL_TRAITS: dict[str, Trait] = {
+    "issuers": lambda photo: _letters(photo.header.issuer),
+    "birth dates": lambda photo: _letters(photo.header.birth_date),
+    "names": lambda photo: _letters("".join(sorted(re.split(r"\W", (photo.header.patient_name or "").casefold())))),
+}
 
 
 def _unless_listed(trait: Trait) -> Trait:
