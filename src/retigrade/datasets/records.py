@@ -77,7 +77,7 @@ class LabelledPhoto:
     @property
     def source(self) -> str:
         """Empty where its table names none."""
-        return self.acquisition.source or self.cells.get("source", "")
+        return self.acquisition.source or ""
 
     def with_source(self, source: str) -> Self:
         """The same photo, from `source` unless it has one already."""
