@@ -2,7 +2,7 @@ import pytest
 
 from retigrade import Result
 from retigrade.grading.findings import Findings
-from retigrade.screening.decision import decide
+from retigrade.screening.decision import Decision, decide
 
 
 def graded(grade=0, **more):
@@ -57,3 +57,33 @@ def test_refer_follows_the_action_and_urgent_cases_lead():
     moderate, retake = result(status="graded", grade=2), result(status="ungradable", fault="too dark")
     assert (poor.as_row()["refer"], poor.grade, retake.refer) == (True, None, None)
     assert sorted([retake, moderate, poor], key=lambda each: each.urgency) == [poor, moderate, retake]
+
+
+@pytest.mark.parametrize(
+    ("found", "decision"),
+    [
+        (graded(0, chosen_action="refer"), Decision("refer", False, ("referred by a grader",))),
+        (graded(2, chosen_action="refer"), Decision("refer", False, ())),
+        (graded(3, urgent=True, chosen_action="refer"), Decision("refer", True, ())),
+        (graded(3, oedema=True, laser_scars=True, chosen_action="routine"), Decision("routine", False, ())),
+        (graded(2, chosen_action="retake"), Decision("retake", False, ("a grader asks for a retake",))),
+        (graded(2, probabilities=(0, 0, 1, 0, 0), referral_threshold=0.3), Decision("refer", False, ())),
+    ],
+)
+def test_a_persons_action_stands_and_a_referable_grade_needs_no_reason(found, decision):
+    assert decide([(found, "left")]) == decision
+
+
+@pytest.mark.parametrize(("grade", "action", "urgent"), [(0, "retake", False), (2, "refer", False), (4, "refer", True)])
+def test_a_stray_lends_its_referral_and_its_urgency(grade, action, urgent):
+    decision = decide([(graded(), "left"), (graded(), "right")], "patient", strays=[(graded(grade), "x.jpg")])
+    assert (decision.action, decision.urgent, "x.jpg" in decision.reasons[0]) == (action, urgent, True)
+
+
+def test_a_photo_too_poor_to_show_its_view_is_replaced_by_one_of_the_macula():
+    poor = Findings(status="ungradable", fault="blurred", replaceable=True)
+    assert decide([(poor, "left"), (graded(view="macula", shows_macula=True), "left")], "eye").action == "routine"
+
+
+def test_photos_of_unknown_eyes_are_not_called_missing():
+    assert decide([(graded(), None)] * 2, "patient").reasons == ("no photo is known to show the left or right eye",)
