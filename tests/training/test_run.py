@@ -73,7 +73,8 @@ def test_fine_tuning_keeps_earlier_splits_and_leaves_out_bad_photos(tiny_model, 
     (tmp_path / "more/000.png").write_bytes(b"")
     settings = {"epochs": 30, "patience": 1, "learning_rate": 0.02, "balance": "sampling", "seed": 5}
     trained = retigrade.train([drawn_table, more], tmp_path / "tuned", from_model=tiny_model, settings=settings)
-    assert (trained.unreadable, trained.caveats) == (1, [])
+    assert trained.unreadable == 1
+    assert "starting model or the teacher learned from" in trained.caveats[0]  # the new table has the same patients
     assert trained.validation["kappa"] > 0.7
     assert len(history(trained.folder)) == load_model(trained.folder).manifest.training["best_epoch"] + 1 < 30
     before, after = (

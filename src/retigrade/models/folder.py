@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from retigrade.errors import ModelError, RetigradeError
-from retigrade.files import FolderKind, Location, finish_swap, write_text, written_whole
+from retigrade.errors import ModelError
+from retigrade.files import FolderKind, Location, finish_swap
 from retigrade.models.manifest import (
     FORMAT,
     GATE_FILE,
@@ -99,25 +99,6 @@ def member_files(members: Mapping[str, Model]) -> dict[str, bytes]:
         for name, member in members.items()
         for file, contents in (member.files | {MANIFEST_FILE: member.manifest_text}).items()
     }
-
-
-def check_free(folder: Path, overwrite: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise RetigradeError(f"{folder} is a file; --out must be a folder")
-    if not overwrite and model_files_in(folder):
-        raise RetigradeError(f"{folder} already holds a model. Choose another --out, or replace it with --overwrite.")
-
-
-def save_model(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) -> None:
-    """The manifest goes last, so a folder that was left half written is refused."""
-    for stale in set(model_files_in(folder)) - {folder / name for name in (*files, MANIFEST_FILE)}:
-        stale.unlink()
-        if stale.parent != folder and not any(stale.parent.iterdir()):
-            stale.parent.rmdir()
-    for name, contents in files.items():
-        with written_whole(folder / name) as partial:
-            partial.write_bytes(contents)
-    write_text(folder / MANIFEST_FILE, manifest.as_json())
 
 
 def checksum(contents: bytes) -> str:

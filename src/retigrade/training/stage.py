@@ -20,7 +20,7 @@ from retigrade.progress import log
 from retigrade.training.data.corpus import TrainingData
 from retigrade.training.fit import Fit, State
 from retigrade.training.hardware import place
-from retigrade.training.history import show_epoch
+from retigrade.training.history import save_history, show_epoch
 from retigrade.training.loop import Loop
 from retigrade.training.networks.network import Network, load_weights
 from retigrade.training.networks.pretraining import MaskedModel, Tokenizer
@@ -94,6 +94,8 @@ class Stage:
         self._announce(fit.state, objective)
         fit.run(partial(show_epoch, epochs=self.recipe.optimizer.epochs, run_folder=run_folder))
         if self.accelerator.is_main_process:
+            if fit.state.history:
+                save_history(fit.state.history, fit.state.best_epoch, run_folder)
             self._save(network, fit.state)
             write_text(marker, self._proof(identity))
         self.accelerator.wait_for_everyone()
