@@ -16,14 +16,17 @@ LOG_TEMPERATURES = (-2, 3)
 _CONFIDENCE = 0.95
 
 
-def surprise(logits: Floats, truth: NDArray[np.integer], log_temperature: float) -> float:
+def negative_log_likelihood(logits: Floats, truth: NDArray[np.integer], log_temperature: float) -> float:
     """Cross-entropy, summed over the photos."""
     return float(-np.log(softmax(logits, math.exp(log_temperature))[np.arange(len(truth)), truth] + 1e-12).sum())
 
 
-def doubt(log_temperature: Any) -> Any:
-    """A prior, added to the surprise: a handful of photos must not make a model sure of itself."""
+def temperature_prior(log_temperature: Any) -> Any:
+    """Added to the negative log-likelihood: a handful of photos must not make a model sure of itself."""
     return 5 * log_temperature**2
+
+
+surprise, doubt = negative_log_likelihood, temperature_prior
 
 
 def fit_calibration(
@@ -35,7 +38,8 @@ def fit_calibration(
     among: NDArray[np.bool_] | bool = True,
 ) -> Calibration:
     """The threshold, at most `highest`, is fitted `among` those photos: for any `specificity`, else `sensitivity`."""
-    temperature = round(math.exp(_lowest(lambda x: surprise(logits, truth, x) + doubt(x), *LOG_TEMPERATURES)), 4)
+    best = _lowest(lambda x: negative_log_likelihood(logits, truth, x) + temperature_prior(x), *LOG_TEMPERATURES)
+    temperature = round(math.exp(best), 4)
     p_refer = softmax(logits, temperature)[:, FIRST_REFERABLE_GRADE:].sum(axis=1)
     referable = truth >= FIRST_REFERABLE_GRADE
     if specificity:

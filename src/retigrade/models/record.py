@@ -16,7 +16,7 @@ from retigrade.datasets.duplicates import Fingerprints, copies_between, has_copy
 from retigrade.datasets.names import id_key
 from retigrade.datasets.records import LabelledPhoto, Split
 from retigrade.errors import ModelError
-from retigrade.files import private_folder, write_text
+from retigrade.files import private_folder
 from retigrade.models.folder import RECORD_FILE, Model, checksum, load_model, run_folder
 from retigrade.models.manifest import MEMBERS_FOLDER
 from retigrade.photos.fingerprint import FINGERPRINT_BYTES
@@ -148,10 +148,6 @@ class Record:
 def make_run_folder(model_folder: Path) -> Path:
     """Make it, or make it private. Raises RetigradeError if files of the user's would be replaced in it."""
     return private_folder(run_folder(model_folder), _RUN_FILES)
-
-
-def save_record(model_folder: Path, weights_checksum: str, record: Record) -> None:
-    write_text(make_run_folder(model_folder) / RECORD_FILE, record.as_json(weights_checksum, ""))
 
 
 def load_record(model: Model) -> Record:

@@ -1,14 +1,12 @@
 """`train`: from label tables to a model folder."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from accelerate import Accelerator
 
-from retigrade import files
 from retigrade.datasets.load import Data, as_paths, graded_photos, load_data
 from retigrade.datasets.records import EYE_FINDINGS, LabelledPhoto, TableOptions
 from retigrade.errors import DataError, RetigradeError
@@ -186,7 +184,3 @@ def _check_sources(plan: Plan, photos: list[LabelledPhoto]) -> None:
         if unknown := {*stage.sources, stage.publishing.threshold_source} - found - {""}:
             has = sorted(found - {""}) or "no source column"
             raise DataError(f"the recipe names the source {min(unknown)!r}, but the data has {has}")
-
-
-def only_run(run_folder: Path) -> AbstractContextManager[None]:
-    return files.only_run(run_folder / "process-0.lock", run_folder)
