@@ -4,10 +4,11 @@ import io
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 
 import cv2
@@ -50,6 +51,7 @@ def grade_and_show(
 
         check_folder(to.letters, LETTERS)
     grader = Grader.load(model, gate=gate)
+    statuses, actions = Counter[str](), Counter[str]()
     with ExitStack() as outputs:
         journal = worklist = None
         if to.out:  # entered first, so that it outlives every output that may fail
@@ -60,23 +62,21 @@ def grade_and_show(
             worklist = outputs.enter_context(open_worklist(to.report, grader.model, gate, resume=bool(journal)))
         write = _open_rows(outputs, to, PATIENT_COLUMNS if by == "patient" else COLUMNS)
         lines_show_progress = to.in_words and not to.out and by == "photo"
-        rows = photos = []
-        for result in job.grade(grader, journal, worklist, show_progress=not lines_show_progress):
-            photos.append(result)
-            if by == "photo":
-                write(result.as_row())
-        if by_visit:
-            photos = [*photos, *job.missing(grader)]
-        if by != "photo":
-            rows = group_results(photos, by)
-            for result in rows:
-                write(result.as_row())
+        graded = job.grade(grader, journal, worklist, show_progress=not lines_show_progress)
+        photos = _counted(chain(graded, job.missing(grader) if by_visit else ()), lambda photo: photo.status, statuses)
+        # Photos stream through, unless something needs them all at the end.
+        kept = list(photos) if by != "photo" else []
+        rows = group_results(kept, by) if by != "photo" else photos
+        for row in _counted(rows, lambda row: "urgent" if row.decision.urgent else row.action, actions):
+            write(row.as_row())
+            if by == "photo" and (worklist or to.letters):
+                kept.append(row)
         if worklist:
-            worklist.finish(rows, by)
+            worklist.finish(kept if by == "photo" else list(rows), by)
         if to.letters:
-            write_letters(group_visits(photos), to.letters)
-    _sum_up(photos, rows, by, time.monotonic() - started)
-    if by != "photo" and (unplaced := [photo.file for photo in photos if photo.patient is None]):
+            write_letters(group_visits(kept), to.letters)
+    _sum_up(statuses, actions, by, time.monotonic() - started)
+    if by_visit and (unplaced := [photo for photo, known in job.photos.items() if known.patient is None]):
         log.warning("No patient for %s: use --ids or --name-pattern", first_few(unplaced))
     if job.absent:
         log.warning("Listed, but not found: %s", first_few(name or f"any of {of.patient}" for name, of in job.absent))
@@ -88,7 +88,7 @@ def grade_and_show(
         if path:
             log.info("%s: %s", name, path)
     log.info("For research. Not a cleared medical device.")
-    return int(any(photo.status == "unreadable" for photo in photos))
+    return 1 if statuses["unreadable"] else 0
 
 
 def _open_rows(outputs: ExitStack, to: Destinations, columns: Sequence[str]) -> WriteRow:
@@ -101,15 +101,19 @@ def _open_rows(outputs: ExitStack, to: Destinations, columns: Sequence[str]) -> 
     return csv_writer(sys.stdout, columns)
 
 
-def _sum_up(photos: Sequence[Result], rows: Sequence[Result], by: Unit, seconds: float) -> None:
-    statuses = Counter(photo.status for photo in photos)
+def _counted(results: Iterable[Result], kind: Callable[[Result], str], counts: Counter[str]) -> Iterator[Result]:
+    for result in results:
+        counts[kind(result)] += 1
+        yield result
+
+
+def _sum_up(statuses: Counter[str], actions: Counter[str], by: Unit, seconds: float) -> None:
     counts = ", ".join(f"{statuses[status]:,} {status}" for status in ("graded", "ungradable", "unreadable"))
-    log.info("%s in %.1f s: %s", counted(len(photos), "file"), seconds, counts)
-    decisions = [row.decision for row in rows]
-    actions = Counter(decision.action for decision in decisions)
+    log.info("%s in %.1f s: %s", counted(statuses.total(), "file"), seconds, counts)
+    actions = actions + Counter(refer=actions["urgent"])
     log.info("By %s: %s", by, ", ".join(f"{actions[action]:,} {action}" for action in ACTIONS_BY_URGENCY))
-    if urgent := sum(decision.urgent for decision in decisions):
-        log.info("Urgent: %s of the referrals", f"{urgent:,}")
+    if actions["urgent"]:
+        log.info("Urgent: %s of the referrals", f"{actions['urgent']:,}")
 
 
 def _say(row: Row) -> None:
