@@ -8,7 +8,7 @@ demo: .venv/core-installed
 	$(BIN)/retigrade demo
 
 test: .venv/dev-installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

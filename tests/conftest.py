@@ -15,6 +15,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Three workers, so that each trained model is made once, and tests that mostly wait run beside the rest."""
+    for item in items:
+        area = item.path.relative_to(Path(__file__).parent).parts[0]
+        group = "federation" if area == "federation" else "clinic" if area in ("clinic", "cli", "photos") else "rest"
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
