@@ -19,8 +19,9 @@ lint: .venv/dev-installed
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/core-installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable .
+# Unpinned, since the pinned versions have no wheels for some older systems.
+.venv/core-installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
 .venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python

@@ -6,6 +6,7 @@ from retigrade.errors import RetigradeError
 
 
 def require_extra(extra: str, *modules: str) -> None:
+    """Raise RetigradeError, with the line that installs `extra`, if any of `modules` is missing."""
     if missing := [module for module in modules if find_spec(module) is None]:
         raise RetigradeError(
             f"this needs the '{extra}' extra ({', '.join(missing)} not installed). "

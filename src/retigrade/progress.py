@@ -39,9 +39,11 @@ def track(items: Iterable[Item], total: int, description: str, done: int = 0) ->
 
 
 def counted(number: int, noun: str) -> str:
+    """As in "1 photo" and "2,000 photos"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def first_few(names: Iterable[object], most: int = 3) -> str:
+    """As in "a, b, c and 7 more"."""
     listed = [str(name) for name in names]
     return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")

@@ -14,6 +14,8 @@ from retigrade.progress import log
 
 
 class By(StrEnum):
+    """What a row of results stands for."""
+
     photo = "photo"
     eye = "eye"
     patient = "patient"

@@ -47,6 +47,7 @@ class _ToStandardError(logging.Handler):
 
 
 def main() -> None:
+    """Run the command. An error that is meant for the user becomes one line, and exit status 2."""
     log.addHandler(_ToStandardError())
     log.setLevel(logging.INFO)
     log.propagate = False

@@ -69,6 +69,7 @@ def reads_tables(with_grades: bool = True) -> Callable[[Command], Command]:
 
 
 def pairs(texts: list[str], option: str) -> dict[str, str]:
+    """Read an option's NAME=VALUE texts. Raises RetigradeError for one with no `=`."""
     if wrong := [text for text in texts if "=" not in text]:
         raise RetigradeError(f"{option}: expected NAME=VALUE, found {wrong[0]!r}")
     return {name.strip(): value.strip() for name, _, value in (text.partition("=") for text in texts)}

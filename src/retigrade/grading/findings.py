@@ -65,12 +65,15 @@ class Findings:
     class_maps: dict[str, Floats] = field(default_factory=dict, repr=False, compare=False)
 
     def without_pictures(self) -> Self:
+        """A copy that is small enough to keep."""
         return replace(self, prepared=None, heat_map=None, lesions={}, class_maps={})
 
     @property
     def label(self) -> str | None:
+        """The grade's name."""
         return None if self.grade is None else GRADE_LABELS[self.grade]
 
     @property
     def p_refer(self) -> float | None:
+        """The probability of grade 2 or worse."""
         return sum(self.probabilities[FIRST_REFERABLE_GRADE:]) if self.probabilities else None

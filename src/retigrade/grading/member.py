@@ -16,18 +16,22 @@ Outputs = dict[str, Floats]
 
 
 class Member:
+    """A model's graphs. Many threads may use it at once."""
+
     def __init__(self, model: Model, with_gate: bool) -> None:
         self.model, self.size = model, model.manifest.size
         files = {NETWORK_FILE, model.manifest.gate.file if with_gate else NETWORK_FILE}
         self._graphs: dict[str, Runtime] = {name: Runtime(model.files[name]) for name in files}
 
     def run(self, pixels: Pixels, graph: str = NETWORK_FILE) -> Outputs:
+        """The graph's outputs for a prepared photo. Raises ModelError if any is not a number."""
         outputs = self._graphs[graph](pixels)
         if not all(np.isfinite(output).all() for output in outputs.values()):
             raise ModelError(f"{self.model.folder}: {graph} gave values that are not numbers")
         return outputs
 
     def probabilities(self, outputs: Outputs) -> Floats:
+        """Of each grade, calibrated."""
         return softmax(outputs["logits"], self.model.manifest.calibration.temperature)
 
     def maps(self, outputs: Outputs) -> tuple[Floats, NDArray[np.float32]] | None:

@@ -39,6 +39,7 @@ class Anatomy:
 
     @classmethod
     def of(cls, maps: Floats, threshold: float) -> Self:
+        """From the disc's and the fovea's maps of logits."""
         disc, fovea = map(_peak, maps)
         has_disc, has_fovea = sigmoid(maps.max(axis=(1, 2))) >= threshold
         # Disease can hide the fovea; a faint peak at the right distance from the disc still places it.
@@ -47,6 +48,7 @@ class Anatomy:
 
     @property
     def shows_macula(self) -> bool:
+        """Whether the fovea lies well inside the field."""
         return self.fovea is not None and math.hypot(*self.fovea) <= _IN_VIEW
 
     @property
@@ -59,6 +61,7 @@ class Anatomy:
 
     @property
     def view(self) -> View:
+        """What the photo is centred on."""
         to_disc, to_fovea = (math.hypot(*point) if point else math.inf for point in (self.disc, self.fovea))
         if min(to_disc, to_fovea) > _CENTRED:
             return "other"

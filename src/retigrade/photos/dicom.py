@@ -59,6 +59,7 @@ def _read_header(file: BinaryIO) -> pydicom.Dataset:
 
 
 def read_dicom(file: BinaryIO) -> Picture:
+    """Raises UnreadablePhotoError unless the file holds one frame that can be decoded."""
     header = _read_header(file)
     if not header.get("Rows") or not header.get("Columns"):
         raise UnreadablePhotoError("the DICOM file holds no picture")

@@ -31,6 +31,8 @@ _DEEPEST = 100
 
 @dataclass
 class Listing:
+    """What a search found."""
+
     #: Anything unknown is here too, as is a folder that cannot be listed, so that each gets a row.
     photos: list[Path] = field(default_factory=list)
     #: Tables, notes and system litter.

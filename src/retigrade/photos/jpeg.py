@@ -13,6 +13,7 @@ _LARGEST_REDUCTION = 8
 
 
 def from_jpeg(data: bytes, width: int, height: int) -> Picture:
+    """Nothing is decoded until a size is asked for."""
     return Picture(min(width, height), lambda factor: decode_jpeg(data, width, height, factor))
 
 

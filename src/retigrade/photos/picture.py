@@ -18,6 +18,8 @@ Pixels = NDArray[np.uint8]
 
 @dataclass(frozen=True)
 class Picture:
+    """A photo that can be had at a reduced size."""
+
     short_side: int
     #: Upright 8-bit RGB, shrunk by the given power of two.
     reduced: Callable[[int], Pixels]
@@ -26,6 +28,7 @@ class Picture:
 
 
 def check_size(width: int, height: int) -> None:
+    """Raise UnreadablePhotoError if it has no pixels, or more than the limit."""
     if width * height > MAX_MEGAPIXELS * 1_000_000:
         raise UnreadablePhotoError(f"too large: {width}x{height} is over the limit of {MAX_MEGAPIXELS} megapixels")
     if not width or not height:
@@ -33,6 +36,7 @@ def check_size(width: int, height: int) -> None:
 
 
 def check_single(count: int) -> None:
+    """Raise UnreadablePhotoError if a file holds several pictures."""
     if count > 1:
         raise UnreadablePhotoError(f"holds {count} pictures; save each one as a file of its own")
 

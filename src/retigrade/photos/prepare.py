@@ -18,6 +18,8 @@ _RIM = 0.008
 
 @dataclass(frozen=True)
 class Prepared:
+    """A photo as a network sees it, and where that lies in the original."""
+
     #: The field of view, stretched to a square and black outside.
     pixels: Pixels
     #: Where `pixels` lie in the upright photo, as shares of its width and height.

@@ -38,6 +38,7 @@ def results_file(
 
 
 def csv_writer(file: TextIO, columns: Sequence[str] = COLUMNS) -> WriteRow:
+    """Write the header, and return what writes a row. No cell can run as a formula."""
     writer = csv.writer(file)
     writer.writerow(columns)
     return lambda row: writer.writerow(_for_spreadsheet(name, row[name]) for name in columns)

@@ -53,6 +53,7 @@ class Journal:
         return Result(file=os.fspath(photo), **kept), extra  # type: ignore[arg-type]
 
     def note(self, key: str, result: Result, extra: Any) -> None:
+        """Append a result, with anything else in JSON's types that `recall` should return."""
         if result.status == "unreadable":  # the cause may pass
             return
         if self._file is None:

@@ -54,22 +54,27 @@ class Result(Findings):
 
     @property
     def patient(self) -> str | None:
+        """As the table, the header or the name writes it; None if none does."""
         return self.acquisition.patient
 
     @property
     def eye(self) -> Eye | None:
+        """The eye that it is said to show; `eye_seen` is what the picture shows."""
         return self.acquisition.eye
 
     @property
     def visit(self) -> str | None:
+        """The date, or the user's own name for the visit."""
         return self.acquisition.visit
 
     @property
     def decision(self) -> Decision:
+        """The action, its urgency and its reasons."""
         return self.joint_decision or decide([(self, self.eye)])
 
     @property
     def action(self) -> Action:
+        """`refer`, `routine` or `retake`."""
         return self.decision.action
 
     @property
@@ -79,6 +84,7 @@ class Result(Findings):
 
     @property
     def reason(self) -> str | None:
+        """The decision's reasons as one text; None if there are none."""
         return "; ".join(self.decision.reasons) or None
 
     @property

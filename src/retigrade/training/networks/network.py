@@ -44,9 +44,11 @@ class Network(nn.Module):
 
     @classmethod
     def of(cls, recipe: Recipe, tasks: Collection[str] = ("grade",), pretrained: bool = False) -> Self:
+        """The recipe's network, with a head for each of `tasks`."""
         return cls(recipe.network, tasks, pretrained, recipe.network.dropout)
 
     def normalised(self, photos: Tensor) -> Tensor:
+        """The photos as the backbone takes them."""
         photos = clahe(photos) if self.architecture.clahe else photos
         if self.architecture.normalise == "backbone":
             return (photos - self.mean) / self.deviation
@@ -60,6 +62,7 @@ class Network(nn.Module):
         return self.backbone.forward_features(self.normalised(photos)), []
 
     def outputs(self, features: Tensor, stages: list[Tensor]) -> Outputs:
+        """Each task's logits, from what `trunk` gives."""
         grade = self.backbone.forward_head(features)
         # In training, DeiT's distillation token has an answer of its own.
         outputs = dict(zip(("grade", "distilled"), grade if isinstance(grade, tuple) else [grade], strict=False))
@@ -86,6 +89,7 @@ def as_batch(pixels: Tensor) -> Tensor:
 
 
 def saved_network(model: Model) -> Network:
+    """A model folder's network, ready to evaluate. Raises ModelError if its weights do not fit."""
     assert model.manifest.architecture
     network = Network(model.manifest.architecture, model.manifest.outputs)
     load_weights(network, model.files[WEIGHTS_FILE], model.folder)

@@ -59,6 +59,7 @@ class QualityHead(nn.Module):
         return chances
 
     def fit_faults(self, features: Tensor, classes: Tensor) -> None:
+        """Learn which of QUALITY_CLASSES each row of features is."""
         standard = self._standard(features)
         optimizer = torch.optim.AdamW(self.faults.parameters(), weight_decay=0.1)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=_FAULT_STEPS)

@@ -74,6 +74,7 @@ def _has_pooled_linear_head(network: Network, sample: Pixels) -> bool:
 
 
 def export_graphs(network: Network, quality: QualityHead | None, samples: Pixels) -> dict[str, bytes]:
+    """ONNX graphs by file name. Raises RetigradeError if they disagree with PyTorch on `samples`."""
     unfuse_attention(network)  # the fused form has no gradient that can be traced
     deployed = Deployed(network, quality, samples[0])
     photo = torch.tensor(samples[:1])

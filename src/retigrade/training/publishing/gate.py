@@ -49,11 +49,13 @@ _BATCH = 16
 
 
 def check_backbone_for_gate(network: Network) -> None:
+    """Raise RetigradeError unless it is convolutional."""
     if not network.has_stages:
         raise RetigradeError('gate = "learn" needs a convolutional backbone; use gate = "built-in"')
 
 
 def check_photos_for_gate(photos: list[LabelledPhoto]) -> None:
+    """Raise DataError unless some photos are scored as hazy."""
     if not any(_haziness(photo) >= 0.5 for photo in photos):
         raise DataError('gate = "learn" needs a clarity column (1 worst to 10 best) with some photos at 4 or less')
 
@@ -80,6 +82,7 @@ def learn_gate(
 
 
 def fit_gate(samples: Samples) -> tuple[QualityHead, float]:
+    """The head and its threshold."""
     clear, known = samples.real[~(samples.haziness >= 0.5)], samples.haziness.isfinite()
     head = QualityHead(samples.real)
     head.fit_faults(
@@ -92,6 +95,7 @@ def fit_gate(samples: Samples) -> tuple[QualityHead, float]:
 
 
 def sample_features(network: Network, data: TrainingData, recipe: Recipe, accelerator: Accelerator) -> Samples:
+    """Of training photos, spoiled copies and generated pictures, and of clear validation photos."""
     random = np.random.default_rng(recipe.optimizer.seed)
 
     @torch.no_grad()
