@@ -2,6 +2,7 @@
 
 import io
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -28,12 +29,16 @@ def rates(files: list[Path], scratch: Path) -> dict[str, float]:
     """Neither rate includes starting up."""
 
     def grading(*photos: Path) -> float:
-        return seconds(lambda: run(*RETIGRADE, "grade", *photos, "--out", scratch / f"{len(photos)}.csv"))
+        return seconds(lambda: run(*RETIGRADE, "grade", *photos, "--out", Path(tempfile.mkdtemp(dir=scratch), "a.csv")))
 
-    alone = (len(files) - 1) / (grading(*files) - grading(files[0]))
+    # They take turns, so that a slow spell of the machine falls on both alike.
+    rounds = [
+        ((len(files) - 1) / (grading(*files) - grading(files[0])), serving_rate(files, scratch / f"store-{turn}"))
+        for turn in range(3)
+    ]
+    alone, served = map(statistics.median, zip(*rounds, strict=True))
     with rig.storescp(scratch / "archive"):
-        served = serving_rate(files, scratch / "store")
-        reporting = serving_rate(files, scratch / "reporting", rig.SEND_TO, "--send-after=0.5")
+        reporting = serving_rate(files, scratch / "reporting", rig.SEND_TO, "--send-after=0.2")
     return {
         "grade, photos a second": alone,
         "received and graded, photos a second": served,
@@ -54,7 +59,7 @@ def serving_rate(files: list[Path], store: Path, *options: str) -> float:
         is_done()  # the port opens before the page is ready
         started = time.perf_counter()
         assert list(rig.storescu(files)) == files
-        rig.eventually(is_done, 600, pause=0.1)
+        rig.eventually(is_done, 600, pause=0.15)
         return len(files) / (time.perf_counter() - started)
 
 

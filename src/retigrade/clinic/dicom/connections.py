@@ -3,7 +3,6 @@
 import socket
 import ssl
 import threading
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,6 +13,7 @@ from pynetdicom.association import Association
 from pynetdicom.transport import RequestHandler
 
 from retigrade.clinic import limits
+from retigrade.clinic.dicom import wire
 from retigrade.clinic.dicom.peers import Sender
 from retigrade.errors import RetigradeError
 from retigrade.progress import log
@@ -58,8 +58,7 @@ class Handler(RequestHandler):
         try:
             if not self._door.admits(address):
                 raise PermissionError("no --dicom-allow lists it")
-            self.request.settimeout(limits.SECONDS_OF_SILENCE)
-            self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            wire.prepare(self.request, limits.SECONDS_OF_SILENCE)
             if self._door.tls:
                 self.request = self._door.tls.wrap_socket(self.request, server_side=True)
         except OSError as error:
@@ -104,16 +103,7 @@ class Connections:
         except RetigradeError as excess:
             log.warning("DICOM: hung up on %s: %s", association.requestor.address, excess)
             return bytearray()
-        # In large pieces: pynetdicom's 4 KB ones each wait for the interpreter while photos are graded.
-        received = bytearray()
-        with suppress(OSError):
-            while len(received) < count:
-                if hasattr(socket, "TCP_QUICKACK"):  # a sender that uses Nagle's algorithm would idle 40 ms a photo
-                    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-                if not (piece := connection.recv(min(count - len(received), 1 << 20))):
-                    break
-                received += piece
-        return received
+        return wire.read(connection, count)
 
     def _reserve(self, association: Association, count: int) -> None:
         with self._lock:

@@ -3,6 +3,7 @@
 import io
 import socket
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pydicom import dcmread, uid
@@ -10,6 +11,7 @@ from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
+from retigrade.clinic.dicom import wire
 from retigrade.clinic.dicom.outbox import Outbox, Waiting
 from retigrade.clinic.dicom.peers import OWN_AE_TITLE, Archive
 from retigrade.clinic.dicom.report import REPORT_CLASS
@@ -69,8 +71,8 @@ class Courier:
     def _connected(self, event: evt.Event) -> None:
         transport: Any = event.assoc.dul.socket
         self._connection = transport.socket
-        transport.socket.settimeout(_SECONDS_TO_ANSWER)  # pynetdicom would wait for ever for the rest of a message
-        transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        wire.prepare(transport.socket, _SECONDS_TO_ANSWER)
+        transport.recv = partial(wire.read, transport.socket)
         if self._is_closed:
             self.close()
 

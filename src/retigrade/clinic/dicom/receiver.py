@@ -76,7 +76,10 @@ def receiving(store: Store, door: Door) -> Iterator[int]:
         raise RetigradeError(
             f"cannot listen for DICOM on {host_and_port(door.host, door.port)}: {error.strerror}"
         ) from None
-    threading.Thread(target=server.serve_forever, args=[0.1], name="DICOM receiver", daemon=True).start()
+    for event in (evt.EVT_DIMSE_RECV, evt.EVT_DIMSE_SENT, evt.EVT_PDU_RECV, evt.EVT_PDU_SENT):
+        for describing, _ in list(server.get_handlers(event)):  # type: ignore[misc]
+            server.unbind(event, describing)  # it words every message for a log that nobody reads
+    threading.Thread(target=server.serve_forever, args=[0.25], name="DICOM receiver", daemon=True).start()
     try:
         yield server.server_address[1]
     finally:
@@ -113,7 +116,7 @@ def _negotiate(event: evt.Event, door: Door) -> None:
 
 def _store_photo(event: evt.Event, store: Store, connections: Connections) -> int | Dataset:
     title = event.assoc.requestor.ae_title
-    name = f"{event.file_meta.MediaStorageSOPInstanceUID}.dcm"
+    name = f"{event.request.AffectedSOPInstanceUID}.dcm"  # type: ignore[union-attr]
     try:
         _accept_when_there_is_room(store, event.encoded_dataset(), name, f"DICOM {title}")
     except (RetigradeError, OSError, sqlite3.Error) as error:
