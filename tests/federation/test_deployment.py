@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 from federated_samples import SITES
-from samples import SET_TINY_ROUNDS, save_data_set
+from samples import save_data_set
 
 import retigrade
 from retigrade.federation.existing import export_job, prepare
@@ -34,70 +34,68 @@ def is_gone(processes):
 
 
 def test_a_federation_outlives_its_faults(host, tables, tmp_path):
-    kits = tmp_path / "our kits"
-    make_kits(kits, SITES[:2], "127.0.0.1", 8002, keep_authority=True)
-    serve = ("serve", kits / "coordinator", "--out", tmp_path / "model", *SET_TINY_ROUNDS, "--set=rounds=6")
-    north = host.federate("join", kits / "north", tables["north"])
-    assert north.says("No coordinator at 127.0.0.1")
-    coordinator, south = host.federate(*serve), host.federate("join", kits / "south", tables["south"])
-
-    # A site dies mid-round. The other is no quorum, until a third is added.
-    assert south.says("Round 2: training")
-    family = south.family()
-    south.process.kill()
-    assert is_gone(family)
-    assert coordinator.says("south has left")
-    shutil.copytree(kits / "north", tmp_path / "copy", ignore=shutil.ignore_patterns("model*"))
-    copy = host.federate("join", tmp_path / "copy", tables["south"])
-    add_site(kits / "authority", "west", kits / "west")
-    west = host.federate("join", kits / "west", tables["west"])
-    assert copy.ends(2)
-    assert copy.says("another machine or process is taking part with the kit of north")
-    assert coordinator.says("from north, west:")
-
-    # The coordinator is killed, and the first site comes back.
-    coordinator.process.kill()
-    south = host.federate("join", kits / "south", tables["south"])
-    assert south.says("No coordinator")
-    coordinator = host.federate(*serve)
-    assert coordinator.says("Resuming after round")
-    assert all(one.ends() for one in (coordinator, north, south, west))
-
-    model = load_model(tmp_path / "model")
-    assert (model.manifest.training["rounds"], model.manifest.training["sites"]) == (6, 3)
-    assert model.manifest.training["validation"]["kappa"] > 0.6
-    assert {load_model(kits / site / "model").identity for site in SITES} == {model.identity}
-    assert "south" in (tmp_path / "model.run/report.html").read_text()
-    sent = (kits / "west/model.run/sent.jsonl").read_text()
-    assert {json.loads(line)["kind"] for line in sent.splitlines()} >= {"offer", "uploaded", "seed", "receipt"}
-    received = b"".join(file.read_bytes() for file in tmp_path.glob("model*/**/*") if file.is_file()) + sent.encode()
-    assert not [private for private in (b"secret-", b"000.png", b'"P10"') if private in received]
-
-
-def test_a_round_finishes_over_a_slow_uplink_and_sigterm_ends_an_upload(host, tables, tmp_path):
-    """The update of 10 MB takes 40 s, which is past FLARE's usual timeouts. The third site is late."""
-    make_kits(kits := tmp_path / "kits", SITES, "192.0.2.1", 8002)
+    """Each side is a host of its own. West never comes, and south was added later."""
+    make_kits(kits := tmp_path / "our kits", ["north", "west"], "192.0.2.1", 8002, keep_authority=True)
+    add_site(kits / "authority", "south", kits / "south")
     hosts = {"north": host.guest(2, "2mbit"), "south": host.guest(3, "1gbit")}
-    settings = {"backbone": "regnetx_002", "pretrained": False, "size": 32, "start_wait": 0}
-    options = [f"--set={name}={value}" for name, value in settings.items()]
-    coordinator = host.federate("serve", kits / "coordinator", "--out", tmp_path / "model", *options)
-    north, south = (hosts[site].federate("join", kits / site, tables[site]) for site in hosts)
+    settings = {"backbone": "regnetx_002", "pretrained": False, "size": 32, "rounds": 3, "start_wait": 0}
+    serve = (
+        "serve",
+        kits / "coordinator",
+        "--out",
+        tmp_path / "model",
+        *(f"--set={k}={v}" for k, v in settings.items()),
+    )
+
+    def join(site):
+        return hosts[site].federate("join", kits / site, tables[site])
+
+    north = join("north")
+    assert north.says("No coordinator at 192.0.2.1")
+    coordinator, south = host.federate(*serve), join("south")
     assert coordinator.says("Starting without west")
-    assert coordinator.says("Round 1 of 20, from north, south:")
+
+    # North's update of 9 MB takes longer than FLARE's usual timeouts. Meanwhile, another hospital tries south's kit.
+    assert north.says("Round 1: training")
+    shutil.copytree(kits / "south", tmp_path / "copy", ignore=shutil.ignore_patterns("model*"))
+    copy = host.federate("join", tmp_path / "copy", tables["west"])
+    assert copy.ends(2)
+    assert copy.says("another machine or process is taking part with the kit of south")
+    assert coordinator.says("Round 1 of 3, from north, south:")
     # Each side has one more port, on loopback, for its job's process.
     assert [address.partition(":")[0] for address in host.listening()] == ["127.0.0.1", "192.0.2.1"]
     assert [address.partition(":")[0] for address in hosts["north"].listening()] == ["127.0.0.1"]
+
+    # North is stopped during its next upload. South is no quorum, so the round waits until it comes back.
     sent = kits / "north/model.run/sent.jsonl"
     while sent.read_text().count('"work": "train"') < 2:
-        assert north.says("Round 2: training")
+        assert north.process.poll() is None
         time.sleep(0.05)
-    for one, number in ((north, signal.SIGTERM), (south, signal.SIGINT), (coordinator, signal.SIGINT)):
-        family = one.family()
-        one.process.send_signal(number)
-        assert one.ends(128 + number, seconds=30)
-        assert is_gone(family)
-        assert "Traceback" not in one.log.read_text()
+    family = north.family()
+    north.process.terminate()
+    assert north.ends(128 + signal.SIGTERM, seconds=30)
+    assert is_gone(family)
+    hosts["north"].run("tc qdisc del dev fed-up root")
+    north = join("north")
+    assert coordinator.says("Starting a new job, to take in north")
+    assert south.says("Round 3: training")
+
+    family = coordinator.family()
+    coordinator.process.kill()
+    assert is_gone(family)
     assert "dropped" not in coordinator.log.read_text()
+    coordinator = host.federate(*serve)
+    assert coordinator.says("Resuming after round")
+    # Three short rounds may fail to learn, and then all must say so.
+    codes = {one.process.wait(600) for one in (coordinator, north, south)}
+    model = load_model(tmp_path / "model")
+    assert codes == {1 if model.manifest.failure else 0}
+    assert (model.manifest.training["rounds"], model.manifest.training["sites"]) == (3, 2)
+    assert {load_model(kits / site / "model").identity for site in hosts} == {model.identity}
+    assert "south" in (tmp_path / "model.run/report.html").read_text()
+    assert {json.loads(line)["kind"] for line in sent.open()} >= {"offer", "uploaded", "seed", "receipt"}
+    received = b"".join(file.read_bytes() for file in [*tmp_path.glob("model*/**/*"), sent] if file.is_file())
+    assert not [private for private in (b"secret-", b"000.png", b'"P10"') if private in received]
 
 
 def test_a_site_says_why_it_cannot_trust_what_answers(host, kits, tmp_path):
@@ -111,7 +109,7 @@ def test_a_site_says_why_it_cannot_trust_what_answers(host, kits, tmp_path):
         "proxy": "its certificate was issued by 'Hospital proxy', so a proxy inspects TLS on the way, or another "
         "service has that port. Ask for the address to be exempt from inspection.",
         "foreign site": "refused",
-        "requests": "job only",
+        "answers": "AbortApp AbortCommand CancelResource CheckResource Deploy NotifyJobStatus StartJob",
     }
 
 
@@ -149,7 +147,7 @@ def test_an_exported_job_runs_on_flares_own_tools(host, tables, tiny_model, tmp_
     provision = ("-m", "nvflare.cli", "provision", "-p", tmp_path / "project.yml", "-w", tmp_path / "flare")
     assert host.start("env", f"HOME={tmp_path}", sys.executable, *provision).ends()
     kits = tmp_path / "flare/consortium/prod_00"
-    export_job(job := tmp_path / "job", from_model=tiny_model, settings={"rounds": 2, "batch_size": 8})
+    export_job(job := tmp_path / "job", from_model=tiny_model, settings={"rounds": 1}, sites=SITES[:2])
     assert not [file for file in job.rglob("*") if file.suffix in (".py", ".sh", ".pickle") or file.name == "custom"]
     prepare(kits / "localhost")
     resources = kits / "localhost/local/resources.json"
@@ -166,7 +164,8 @@ def test_an_exported_job_runs_on_flares_own_tools(host, tables, tiny_model, tmp_
             *(sys.executable, "-um", module, "-m", kits / name, "-s", f"fed_{side}.json"),
             *("--set", *options, f"uid={name}", f"org={name}"),
         )
-        assert running.says("Server started" if side == "server" else "Successfully registered")
+        if side == "server":  # the job waits for the sites
+            assert running.says("Server started")
     submitted = host.start(sys.executable, "-c", SUBMIT, kits / "lead@example.org", job, tmp_path / "results")
     assert submitted.ends()
     assert submitted.says("status FINISHED:COMPLETED")

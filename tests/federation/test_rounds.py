@@ -93,18 +93,20 @@ def test_a_masked_round_is_fedavg_to_rounding(photos, tmp_path, monkeypatch):
             assert values == pytest.approx(plain, abs=3e-7, rel=3e-7), name
 
 
-@pytest.mark.parametrize("step", ["upload", "score"])
-def test_a_killed_coordinator_resumes_to_the_same_model(photos, tmp_path, step):
+def test_a_killed_coordinator_resumes_to_the_same_model(photos, tmp_path):
     settings = {"rounds": 2, "server_optimizer": "adam"}
     two = {site: photos[site] for site in SITES[:2]}
-    whole, stopped = Run(tmp_path / "a", two, settings).go(), Run(tmp_path / "b", two, settings).on(step, 2, kill).go()
-    assert stopped.finish is None
+    whole, stopped = (
+        Run(tmp_path / "a", two, settings).go(),
+        Run(tmp_path / "b", two, settings).on("upload", 2, kill).go(),
+    )
+    assert stopped.on("score", 2, kill).go().finish is None
     assert stopped.go().history.shared == whole.history.shared
     assert stopped.finish == whole.finish
 
 
 def test_a_lost_round_is_passed_over_and_the_model_is_calibrated_without_the_site(photos, tmp_path):
-    run = Run(tmp_path, photos, {"rounds": 3, "local_epochs": 4})
+    run = Run(tmp_path, photos, {"rounds": 3})
     run.on("release", 2, lambda: run.wire.kill("west")).go()
     assert [done.sites for done in run.history.rounds] == [list(SITES), [], ["north", "south"]]
     assert "before the sum was opened" in run.history.rounds[1].dropped["west"]

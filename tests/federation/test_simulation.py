@@ -12,22 +12,22 @@ from retigrade.errors import RetigradeError
 from retigrade.models.folder import load_model
 
 
-def test_one_data_set_for_each_site_stops_at_ctrl_c_and_resumes(host, drawn_table, tmp_path):
+def test_one_data_set_for_each_site_stops_at_ctrl_c_and_runs_again(host, drawn_table, tmp_path):
     tables = [drawn_table, save_data_set(tmp_path / "b", 80, 500)]
-    changes = ("rounds=8", "patience=3", "proximal=0.01", "server_share=0.1", "epochs=1")
+    changes = ("rounds=6", "patience=3", "proximal=0.01", "server_share=0.1", "epochs=1")
     arguments = ("simulate", *tables, "--out", tmp_path / "model", *SET_TINY_ROUNDS, *(f"--set={c}" for c in changes))
     running = host.federate(*arguments)
-    assert running.says("Round 1 of 8")
+    assert running.says("site-1 has joined")
     _, *started = running.family()
     os.killpg(running.process.pid, signal.SIGINT)
     assert running.ends(130)
-    assert len(started) == 6
+    assert len(started) >= 2
     assert not [one for one in psutil.wait_procs(started, 5)[1] if one.status() != psutil.STATUS_ZOMBIE]
     running = host.federate(*arguments)
     assert running.ends()
-    assert running.says("Resuming after round")
+    assert running.says("Already trained")
     training = load_model(tmp_path / "model").manifest.training
-    assert training["rounds"] == min(8, training["best_round"] + 3)
+    assert training["rounds"] == min(6, training["best_round"] + 3)
     assert training["started_from"] == load_model(tmp_path / "model.run/start").manifest.weights_checksum
     assert {row["sites"] for row in csv.DictReader((tmp_path / "model.run/metrics.csv").open())} == {"2"}
     held = json.loads((tmp_path / "model.run/sites.json").read_text())

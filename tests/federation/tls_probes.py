@@ -1,4 +1,4 @@
-"""Run inside a test's network namespace: what a site makes of several servers on its coordinator's port."""
+"""Run inside a test's network namespace: what a site makes of several servers on its port, and what it answers."""
 
 import socket
 import ssl
@@ -8,6 +8,7 @@ from pathlib import Path
 from threading import Thread
 
 from nvflare.lighter.utils import Identity, generate_cert, generate_keys, serialize_cert, serialize_pri_key
+from nvflare.private.fed.client.admin_commands import AdminCommands
 from nvflare.private.fed.client.client_req_processors import ClientRequestProcessors
 
 from retigrade.errors import RetigradeError
@@ -70,6 +71,5 @@ if __name__ == "__main__":
         print("foreign site:", "heard" if heard else "refused")
 
     guard.harden()
-    left = sorted(type(one).__name__.removesuffix("Processor") for one in ClientRequestProcessors.request_processors)
-    job = ["AbortApp", "CancelResource", "CheckResource", "Deploy", "NotifyJobStatus", "StartJob"]
-    print("requests:", "job only" if left == job else left)
+    left = [*ClientRequestProcessors.request_processors, *AdminCommands.commands]
+    print("answers:", *sorted(type(one).__name__.removesuffix("Processor") for one in left))

@@ -74,6 +74,7 @@ class Ledger:
 
     def __init__(self, run_folder: Path) -> None:
         self._file, self._arrays = run_folder / CHECKPOINT_FILE, run_folder / "weights"
+        self._latest: dict[str, bytes] = {}
 
     def load(self) -> History | None:
         """None for a new run."""
@@ -92,8 +93,9 @@ class Ledger:
         name = checksum(packed)
         with written_whole(self._arrays / name) as file:
             file.write_bytes(packed)
+        self._latest = {name: packed}
         return name
 
     def get(self, name: str) -> bytes:
         """The arrays with that checksum, packed."""
-        return (self._arrays / name).read_bytes()
+        return self._latest.get(name) or (self._arrays / name).read_bytes()

@@ -85,18 +85,15 @@ class Local:
 
     def contribute(self, order: Count | Train | Score, shared: Weights, progress: Progress) -> Contribution:
         """Do the work. Raises RefusedError where its result must not be summed."""
-        with self._turn:
-            recipe, data, network = self._prepare(order.recipe)
-            labels = sorted(data.labelled_tasks(recipe))
-            charge: Callable[[], None] | None = None
-            if isinstance(order, Count):
-                terms = {COUNTS: self._counts(order.run, data)}
-            elif isinstance(order, Train):
-                terms, charge = self._train(order, recipe, data, load_shared(network, shared), shared, progress)
-                return_freed_memory()
-            else:
-                terms, charge = self._score(order, recipe, data, load_shared(network, shared))
-        return Contribution(terms, len(data.photos), labels, charge)
+        recipe, data, network = self._prepare(order.recipe)
+        charge: Callable[[], None] | None = None
+        if isinstance(order, Count):
+            terms = {COUNTS: self._counts(order.run, data)}
+        elif isinstance(order, Train):
+            terms, charge = self._train(order, recipe, data, load_shared(network, shared), shared, progress)
+        else:
+            terms, charge = self._score(order, recipe, data, load_shared(network, shared))
+        return Contribution(terms, len(data.photos), sorted(data.labelled_tasks(recipe)), charge)
 
     def finish(self, order: Finish, shared: Weights) -> None:
         """Export the model, with a record of this site's photos."""
@@ -147,18 +144,11 @@ class Local:
             )
             charge = partial(self._budget.charge, (noise, rate, count))
         else:
+            if np.count_nonzero(loop.batches.frequencies) < self._fewest:
+                raise DataError(f"the coordinator's recipe would train on under {self._fewest} of this site's photos")
             count, take = epochs * loop.steps_per_epoch, loop.run
             weight = _summed(training.tolist(), np.ones((len(training), 1)))
-        loss = 0.0
-        try:
-            if not self._budget and np.count_nonzero(loop.batches.frequencies) < self._fewest:
-                raise DataError(f"the coordinator's recipe would train on under {self._fewest} of this site's photos")
-            for done, step_loss in enumerate(take(range((order.round - 1) * count, order.round * count)), 1):
-                loss += step_loss / count
-                progress(done / count)
-        finally:
-            loop.release()
-            network.zero_grad()
+        loss = self._mean_loss(loop, take(range((order.round - 1) * count, order.round * count)), count, progress)
         trained = weights_of(network)
         if fault := fault_in(trained, shared) or (None if math.isfinite(loss) else "its loss is NaN"):
             raise RefusedError("diverged" if "NaN" in fault else "misshapen", fault)
@@ -170,6 +160,19 @@ class Local:
         if not self._budget:
             terms[LOSS] = _weighted(np.array([loss, 1]), weight)
         return terms, charge
+
+    def _mean_loss(self, loop: Loop, steps: Iterator[float], count: int, progress: Progress) -> float:
+        mean = 0.0
+        with self._turn:
+            try:
+                for done, loss in enumerate(steps, 1):
+                    mean += loss / count
+                    progress(done / count)
+            finally:
+                loop.optimizer.state.clear()
+                loop.release()
+                return_freed_memory()
+        return mean
 
     def _loop(self, recipe: Recipe, data: TrainingData, network: Network, taught: set[str]) -> Loop:
         # Labels that no other site has would make a head this site's alone.
@@ -197,7 +200,7 @@ class Local:
     ) -> tuple[dict[str, Term], Callable[[], None] | None]:
         if self._budget and not order.is_final:  # under noise, scores could not tell rounds apart
             return {}, None
-        with self._accelerator.autocast():
+        with self._turn, self._accelerator.autocast():
             rows = validation_rows(network, data, recipe, order.temperature)
         positions, grades = stacked(rows[GRADES])
         own = Sums({GRADES: grades.sum(axis=0)}).figures()

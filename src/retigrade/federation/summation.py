@@ -195,7 +195,7 @@ def secure_sum(
 
 
 class _MaskedSum:
-    """Each upload is added as it comes, so memory does not grow with the sites."""
+    """Each upload is added as it comes, and then let go."""
 
     def __init__(self, order: Upload, lengths: Mapping[str, int]) -> None:
         self.terms: dict[str, Integers] = {name: np.zeros(size, integer_type(name)) for name, size in lengths.items()}

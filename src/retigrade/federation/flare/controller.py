@@ -17,6 +17,7 @@ from nvflare.apis.controller_spec import Task
 from nvflare.apis.fl_constant import ReturnCode
 from nvflare.apis.impl.controller import Controller
 from nvflare.apis.shareable import Shareable, make_reply
+from nvflare.fuel.utils.buffer_list import ConsumableBufferList
 
 from retigrade.errors import RetigradeError
 from retigrade.federation.flare.events import report_end
@@ -48,6 +49,8 @@ class RetigradeController(Controller):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         pace_streams()
+        # FLARE formats each upload for a debug line that it never writes, at 10 ms a megabyte.
+        ConsumableBufferList.__repr__ = object.__repr__
 
     def start_controller(self, fl_ctx: Any) -> None:
         """FLARE requires it."""

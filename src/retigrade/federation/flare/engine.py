@@ -1,6 +1,7 @@
 """Start one of FLARE's lasting processes, follow what it reports, and end it with all that it started."""
 
 import logging
+import os
 import shutil
 import subprocess
 from contextlib import suppress
@@ -19,6 +20,9 @@ from retigrade.progress import log
 
 #: A site's process exits with this when it has had no connection for a while.
 DISCONNECTED = 75
+
+# glibc would hand each large buffer back to the system, and fault it in again for the next.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 
 
 class DisconnectedError(RetigradeError):
@@ -57,6 +61,7 @@ class Engine:
                 stdout=file,
                 stderr=file,
                 start_new_session=True,
+                env=_KEEP_FREED_MEMORY | dict(os.environ),
             )
         return self
 

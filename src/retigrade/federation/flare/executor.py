@@ -1,5 +1,6 @@
 """The job's site side: FLARE's tasks go to a `Site`, under the settings of the site's own operator."""
 
+import gc
 import json
 import pickle
 import time
@@ -117,4 +118,5 @@ def _site_in(workspace: Path) -> Site:
         budget=Budget.open(settings.budget),
         turn=FileLock(settings.turn) if settings.turn else None,
     )
+    gc.freeze()  # each round's collection would spend a quarter of a second on what was just imported
     return Site(credentials, local, settings.folder, settings.allow_unmasked)

@@ -16,6 +16,7 @@ from nvflare.apis.fl_component import FLComponent
 from nvflare.private.defs import TrainingTopic
 from nvflare.private.fed import authenticator
 from nvflare.private.fed.client import fed_client_base
+from nvflare.private.fed.client.admin_commands import AbortCommand, AdminCommands
 from nvflare.private.fed.client.client_req_processors import ClientRequestProcessors
 from nvflare.private.fed.utils.app_deployer import AppDeployer
 
@@ -42,6 +43,8 @@ def harden() -> None:
     """Call before FLARE starts."""
     processors = ClientRequestProcessors.request_processors
     processors[:] = [processor for processor in processors if TOPICS.issuperset(processor.get_topics())]
+    # The job's process would also hand over its errors, and take a logging configuration, which can name any class.
+    AdminCommands.commands[:] = [AbortCommand()]
     fed_client_base.NetAgent = _NoAgent
     # FLARE would look up a route to a private address, and tell the server this machine's own.
     authenticator._get_client_ip = lambda: "0.0.0.0"
