@@ -33,6 +33,17 @@ def is_gone(processes):
     return False
 
 
+# Every port must speak TLS, and say nothing to a client with no certificate.
+WITHOUT_A_KIT = """
+import contextlib, socket, ssl, sys
+for address in sys.argv[1:]:
+    tls = ssl._create_unverified_context().wrap_socket(socket.create_connection(address.split(":"), 120))
+    with contextlib.suppress(ssl.SSLError, ConnectionError):
+        tls.sendall(b"GET / HTTP/1.0\\r\\n\\r\\n")
+        assert not tls.recv(1), address
+"""
+
+
 def test_a_federation_outlives_its_faults(host, tables, tmp_path):
     """Each side is a host of its own. West never comes, and south was added later."""
     make_kits(kits := tmp_path / "our kits", ["north", "west"], "192.0.2.1", 8002, keep_authority=True)
@@ -65,6 +76,8 @@ def test_a_federation_outlives_its_faults(host, tables, tmp_path):
     # Each side has one more port, on loopback, for its job's process.
     assert [address.partition(":")[0] for address in host.listening()] == ["127.0.0.1", "192.0.2.1"]
     assert [address.partition(":")[0] for address in hosts["north"].listening()] == ["127.0.0.1"]
+    for side in (host, hosts["north"]):
+        assert side.start(sys.executable, "-c", WITHOUT_A_KIT, *side.listening()).ends()
 
     # North is stopped during its next upload. South is no quorum, so the round waits until it comes back.
     sent = kits / "north/model.run/sent.jsonl"

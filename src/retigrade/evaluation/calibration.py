@@ -26,9 +26,6 @@ def temperature_prior(log_temperature: Any) -> Any:
     return 5 * log_temperature**2
 
 
-surprise, doubt = negative_log_likelihood, temperature_prior
-
-
 def fit_calibration(
     logits: Floats,
     truth: NDArray[np.integer],

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from retigrade.evaluation.calibration import LOG_TEMPERATURES, doubt, surprise
+from retigrade.evaluation.calibration import LOG_TEMPERATURES, negative_log_likelihood, temperature_prior
 from retigrade.evaluation.metrics import (
     Figures,
     area_under_roc,
@@ -60,7 +60,7 @@ def grade_row(logits: Floats, truth: int, rule: GradeRule, temperature: float) -
             np.arange(_CELLS) == truth * GRADE_COUNT + choose_grade(probabilities, rule),
             _two_histograms(probabilities[:, FIRST_REFERABLE_GRADE:].sum(axis=1), truths >= FIRST_REFERABLE_GRADE),
             [ranked_probability_score(softmax(logits), truths)],
-            [surprise(logits, truths, log_temperature) for log_temperature in _GRID],
+            [negative_log_likelihood(logits, truths, log_temperature) for log_temperature in _GRID],
         ]
     )
 
@@ -136,7 +136,7 @@ class Sums:
 
     def temperature(self) -> float:
         """The grid's best."""
-        return round(math.exp(_GRID[np.argmin(self._section(3) + doubt(_GRID))]), 4)
+        return round(math.exp(_GRID[np.argmin(self._section(3) + temperature_prior(_GRID))]), 4)
 
     def referral_threshold(self, sensitivity: float, highest: float) -> float:
         """The highest bin edge, up to `highest`, that refers that share of the referable photos."""

@@ -73,7 +73,7 @@ class SiteLauncher(_Launcher):
 def _context_for(params: dict[str, Any], ssl_server: bool) -> ssl.SSLContext | None:
     if not net_utils.ssl_required(params):
         return None
-    side = "server" if ssl_server else "client"
+    side = "server" if params.get("server_cert") else "client"  # a kit has one certificate, for both ends
     return tls_context(params["ca_cert"], params[f"{side}_cert"], params[f"{side}_key"], ssl_server)
 
 

@@ -16,6 +16,8 @@ ROLE = "lead"
 _HERE = "retigrade.federation.flare"
 _COMMON = "nvflare.app_common"
 _RIGHTS = {"submit_job": "any", "byoc": "none", "shell_commands": "none", "operate": "none"}
+# FLARE would let any account on the machine connect there, in the clear.
+_INNER_PORT = {"scheme": "stcp", "resources": {"host": "127.0.0.1", "connection_security": "mtls"}}
 _LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
@@ -40,7 +42,7 @@ def write_workspace(folder: Path, kit: Kit, settings: HostSettings | SiteSetting
         "local/resources.json": {"format_version": 2, "class_list_enforcement_mode": "enforce"} | resources,
         "local/authorization.json": {"format_version": "1.0", "permissions": {ROLE: _RIGHTS}},
         # A job's process talks only to its own site's, so that each kit has one connection to the coordinator.
-        "local/comm_config.json": {"backbone_conn_gen": 1, "allow_adhoc_conns": False},
+        "local/comm_config.json": {"backbone_conn_gen": 1, "allow_adhoc_conns": False, "internal": _INNER_PORT},
         "local/log_config.json": _LOGGING,
     }
     for name, values in files.items():
@@ -49,7 +51,7 @@ def write_workspace(folder: Path, kit: Kit, settings: HostSettings | SiteSetting
 
 
 def _server(kit: Kit, tls: dict[str, str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    # `supervisor.harden` opens the real address. FLARE keeps its inner port on loopback only if this is.
+    # `supervisor.harden` opens the real address.
     service = {"target": f"127.0.0.1:{kit.settings.port}", "scheme": "http"}
     resources = {
         "class_allow_list": [CONTROLLER],
