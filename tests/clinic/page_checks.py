@@ -155,12 +155,12 @@ def test_two_graders_in_two_windows(open_window, server, store, outbox, download
         dana.sees(f"#{dialog}-rows tr", *words)
         dana.press(Keys.ESCAPE)
     dana.click("#export-visits")
-    dana.press("l")
     table = csv.DictReader(io.StringIO(downloaded(downloads, "retigrade-visits.csv").decode("utf-8-sig")))
     assert [(row["patient"], row["action"], row["decided_by"]) for row in table] == [
         ("10", "refer", "Dana; Omar"),
         ("11", "routine", "model"),
     ]
+    dana.press("l")  # only now: Chromium lets one download through after each key or click, and asks about a second
     assert downloaded(downloads, "letter 10 *.pdf").startswith(b"%PDF")
 
 
