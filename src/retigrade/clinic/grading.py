@@ -7,6 +7,7 @@ from typing import Self
 import cv2
 
 from retigrade.clinic.store import Store, Waiting
+from retigrade.datasets.acquisition import Acquisition
 from retigrade.parallel import usable_cores
 from retigrade.progress import log
 from retigrade.reports.outlines import outlines_of
@@ -19,7 +20,7 @@ _SECONDS_BETWEEN_TRIES = 5
 def grade_waiting(store: Store, grader: Grader, photo: Waiting) -> None:
     """Grade one photo and record it. If the model fails on it, it is `unreadable`, with the cause."""
     try:
-        result = grader.grade(photo.path, explain=True)
+        result = grader.grade(photo.path, explain=True, acquisition=Acquisition())  # the store knows whose it is
         outlines = outlines_of(result, grader.model.manifest.calibration.thresholds)
     except Exception as error:  # one photo must not hold up those behind it
         log.exception("Could not grade photo %d", photo.id)
@@ -29,7 +30,7 @@ def grade_waiting(store: Store, grader: Grader, photo: Waiting) -> None:
 
 
 class BackgroundGrading:
-    """While its block runs, a thread for each core grades what waits, including what a killed run left.
+    """While its block runs, every core grades what waits, including what a killed run left.
 
     Batches take turns, each with its newest photo first: that patient may still be in the chair.
     """
@@ -37,7 +38,8 @@ class BackgroundGrading:
     def __init__(self, store: Store, grader: Grader) -> None:
         self._store, self._grader = store, grader
         self._stop = threading.Event()
-        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(usable_cores())]
+        # One more than the cores, since each spends some time waiting for the disk.
+        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(usable_cores() + 1)]
         self._in_hand: set[int] = set()
         self._last_batch = 0
 
