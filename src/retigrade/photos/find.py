@@ -9,8 +9,6 @@ from pathlib import Path
 from retigrade.errors import RetigradeError
 from retigrade.files import OUTPUT_MARKER, PARTIAL_SUFFIX
 
-__all__ = ["OUTPUT_MARKER", "PHOTO_SUFFIXES", "TABLE_SUFFIXES", "Listing", "find_photos", "list_folder", "may_be_photo"]
-
 TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods"})
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
 

@@ -9,8 +9,6 @@ from retigrade.grades import EYES, FIRST_REFERABLE_GRADE, FIRST_SEVERE_GRADE, Ac
 from retigrade.grading.findings import Findings
 from retigrade.photos.fingerprint import are_copies
 
-__all__ = ["ACTIONS_BY_URGENCY", "Action", "Decision", "Seen", "Unit", "decide", "unsettled"]
-
 Unit = Literal["photo", "eye", "patient"]
 #: A photo's findings, and the eye that it is said to show.
 Seen = tuple[Findings, Eye | None]

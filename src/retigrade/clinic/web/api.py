@@ -15,10 +15,9 @@ from retigrade.clinic.store import Store
 from retigrade.clinic.store.summary import VisitRow
 from retigrade.clinic.web.uploads import MAX_FILES, UploadQueue
 from retigrade.datasets.acquisition import acquire
-from retigrade.grades import Eye
+from retigrade.grades import Action, Eye
 from retigrade.grading.findings import Status, View
 from retigrade.reports.results import Row, csv_writer
-from retigrade.screening.decision import Action
 from retigrade.screening.grader import Grader
 
 _FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
