@@ -1,6 +1,7 @@
 """How long jobs tell whoever started them what is going on."""
 
 import logging
+import math
 import time
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
@@ -16,6 +17,19 @@ show_bars = ContextVar("show_bars", default=False)
 _SECONDS_BETWEEN_LINES = 30
 
 
+class NowAndThen:
+    """Paces the lines that a long job logs. With `at_once`, the first need not wait."""
+
+    def __init__(self, at_once: bool = False) -> None:
+        self._last = -math.inf if at_once else time.monotonic()
+
+    def is_due(self) -> bool:
+        """Whether to log a line now. If so, the wait starts again."""
+        if is_due := (now := time.monotonic()) - self._last > _SECONDS_BETWEEN_LINES:
+            self._last = now
+        return is_due
+
+
 def track(items: Iterable[Item], total: int, description: str, done: int = 0) -> Iterator[Item]:
     """Show a bar with the time left or, with no terminal to draw on, log it now and then."""
     if show_bars.get():
@@ -29,12 +43,11 @@ def track(items: Iterable[Item], total: int, description: str, done: int = 0) ->
                 yield item
                 bar.advance(task)
         return
-    started = last_line = time.monotonic()
+    started, line = time.monotonic(), NowAndThen()
     for count, item in enumerate(items, 1):
         yield item
-        if (now := time.monotonic()) - last_line > _SECONDS_BETWEEN_LINES:
-            last_line = now
-            left = timedelta(seconds=round((now - started) / count * (total - done - count)))
+        if line.is_due():
+            left = timedelta(seconds=round((time.monotonic() - started) / count * (total - done - count)))
             log.info("%s: %d of %d, %s left", description, done + count, total, left)
 
 

@@ -191,7 +191,7 @@ def test_only_the_chosen_sites_take_part_and_another_steps_in_for_one_that_hangs
 
 
 def test_with_no_quorum_the_coordinator_waits_and_says_for_what(wire, monkeypatch, caplog):
-    monkeypatch.setattr("retigrade.federation.summation._SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("retigrade.progress._SECONDS_BETWEEN_LINES", 0)
     caplog.set_level("INFO", "retigrade")
     wire.kill("south"), wire.kill("west")
 

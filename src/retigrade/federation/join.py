@@ -19,14 +19,12 @@ from retigrade.federation.site import SENT_FILE
 from retigrade.files import written_whole
 from retigrade.models.record import make_run_folder
 from retigrade.models.saving import making_model
-from retigrade.progress import log
+from retigrade.progress import NowAndThen, log
 from retigrade.training.recipes.plan import load_recipe
 from retigrade.training.run import Trained
 
 #: In a site's kit, so that it outlasts any one run.
 BUDGET_FILE = "privacy.json"
-
-_SECONDS_BETWEEN_LINES = 30
 
 
 @dataclass(frozen=True)
@@ -106,10 +104,9 @@ def with_photos(settings: SiteSettings, photos: list[LabelledPhoto]) -> SiteSett
 
 def _take_part(kit: Kit, settings: SiteSettings) -> bool:
     """False where the connection was lost."""
-    last_line = -float("inf")
+    line = NowAndThen(at_once=True)
     while cause := why_unreachable(kit):
-        if time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-            last_line = time.monotonic()
+        if line.is_due():
             log.info("%s; trying again", cause)
         time.sleep(1)
     log.info("Connecting to the coordinator")

@@ -28,13 +28,12 @@ from retigrade.federation.protocol import (
     shared_terms,
     unpack,
 )
-from retigrade.progress import log
+from retigrade.progress import NowAndThen, log
 
 #: Takes a site's answer and the arrays beside it, or says why it cannot.
 Take = Callable[[str, Answer, bytes], str | None]
 
 _MALFORMED = "its answer was malformed; does it run the same release of Retigrade?"
-_SECONDS_BETWEEN_LINES = 30
 
 
 class NoQuorumError(RetigradeError):
@@ -84,7 +83,7 @@ class Poll:
         """
         done: list[str] = []
         asked: dict[str, float] = {}
-        last_line = time.monotonic()
+        line = NowAndThen()
         while True:
             present = self.sites.present()
             for site, since in list(asked.items()):
@@ -107,8 +106,7 @@ class Poll:
                 raise NoQuorumError(f"{self.title}: fewer than {needed} sites gave a usable answer ({causes})")
             if not asked:
                 self.sites.admit_newcomers()
-            if time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-                last_line = time.monotonic()
+            if line.is_due():
                 self._show(present, asked, done, needed)
             if (received := self.sites.receive()) and asked.pop(site := received[0], None) is not None:
                 if fault := _fault_in(*received, take):

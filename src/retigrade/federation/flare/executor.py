@@ -3,7 +3,6 @@
 import gc
 import json
 import pickle
-import time
 from pathlib import Path
 from threading import Event, Timer
 from typing import Any
@@ -19,10 +18,9 @@ from retigrade.federation.flare.job import SETTINGS_FILE, TASK, SiteSettings, pa
 from retigrade.federation.masking import Credentials
 from retigrade.federation.protocol import Refusal
 from retigrade.federation.site import RefusedError, Site
-from retigrade.progress import log
+from retigrade.progress import NowAndThen, log
 
 _SECONDS_BETWEEN_REQUESTS = 5
-_SECONDS_BETWEEN_LINES = 30
 _SECONDS_FOR_LAST_ANSWER = 10
 
 
@@ -37,7 +35,7 @@ class RetigradeExecutor(Executor):  # type: ignore[misc]
         self._has_task = Event()
         self._wanted_from = 0
         self._progress = 0.0
-        self._last_line = time.monotonic()
+        self._line = NowAndThen()
 
     def handle_event(self, event_type: str, fl_ctx: Any) -> None:
         """Answer pings, ask for a task when one says that there is one, and end after the last answer has left."""
@@ -87,8 +85,7 @@ class RetigradeExecutor(Executor):  # type: ignore[misc]
         return Shareable({"progress": float(self._progress)})
 
     def _now_and_then(self, line: str) -> None:
-        if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
-            self._last_line = time.monotonic()
+        if self._line.is_due():
             log.info("%s", line)
 
 

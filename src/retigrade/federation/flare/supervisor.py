@@ -36,10 +36,9 @@ from retigrade.federation.flare.workspace import ROLE
 from retigrade.federation.kits import PROJECT, SERVER
 from retigrade.federation.protocol import quorum_of
 from retigrade.files import write_text
-from retigrade.progress import first_few, log
+from retigrade.progress import NowAndThen, first_few, log
 
 _SECONDS_OF_SILENCE = 90
-_SECONDS_BETWEEN_LINES = 30
 # A site sends a heartbeat every 2 s.
 _SECONDS_TO_SHOW_LIFE = 15
 _SECONDS_TO_START = 1800
@@ -117,7 +116,7 @@ class Supervisor(FLComponent):  # type: ignore[misc]
 
     def _gather(self, seconds: float) -> None:
         """Wait for all sites, but once a quorum is there, for only so many seconds more."""
-        deadline, last_line = math.inf, time.monotonic()
+        deadline, line = math.inf, NowAndThen()
         while missing := first_few(sorted(set(self._take_attendance().names) - set(self._attendance.connected)), 10):
             needed = quorum_of(len(self._attendance.names), self._host.quorum, self._host.masked)
             now = time.monotonic()
@@ -125,8 +124,7 @@ class Supervisor(FLComponent):  # type: ignore[misc]
             if now >= deadline:
                 log.warning("Starting without %s, which may join later", missing)
                 return
-            if now - last_line > _SECONDS_BETWEEN_LINES:
-                last_line = now
+            if line.is_due():
                 log.info("Waiting for %s", missing)
 
     def _take_attendance(self) -> Attendance:
