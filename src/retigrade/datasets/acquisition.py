@@ -59,11 +59,6 @@ class Acquisition:
         return id_key(self.header.patient) if _is_id(self.header.patient) and self.header.patient else None
 
     @property
-    def patient_keys(self) -> frozenset[str]:
-        """Every key that it is, or may be, filed under. Photos that share none never affect each other."""
-        return frozenset(filter(None, (self.patient_key, self.header_key, *self.hints)))
-
-    @property
     def is_only_named(self) -> bool:
         """Whether nothing but the file's name gives the patient."""
         return self.origins.get("patient") in ("name", "pattern")

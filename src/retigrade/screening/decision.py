@@ -28,6 +28,11 @@ class Decision:
     reasons: tuple[str, ...]
 
     @property
+    def reason(self) -> str | None:
+        """The reasons as one text; None if there are none."""
+        return "; ".join(self.reasons) or None
+
+    @property
     def rank(self) -> int:
         """Sorts the most urgent first."""
         return -1 if self.urgent else ACTIONS_BY_URGENCY.index(self.action)

@@ -85,7 +85,7 @@ class Result(Findings):
     @property
     def reason(self) -> str | None:
         """The decision's reasons as one text; None if there are none."""
-        return "; ".join(self.decision.reasons) or None
+        return self.decision.reason
 
     @property
     def urgency(self) -> tuple[int, int, float]:
@@ -97,8 +97,14 @@ class Result(Findings):
         chances = dict(zip(PROBABILITY_COLUMNS, self.probabilities or [None] * GRADE_COUNT, strict=True))
         cells = {name: chances[name] if name in chances else getattr(self, name) for name in COLUMNS}
         if self.left and self.right:
-            cells |= {f"{eye}_{part}": getattr(getattr(self, eye), part) for eye in EYES for part in _EYE_PARTS}
+            cells |= eye_cells(self.left, self.right)
         return {name: round(cell, 4) if isinstance(cell, float) else cell for name, cell in cells.items()}
+
+
+def eye_cells(left: EyeState, right: EyeState) -> dict[str, Cell]:
+    """Each eye's own columns in a visit's row."""
+    states = zip(EYES, (left, right), strict=True)
+    return {f"{eye}_{part}": getattr(state, part) for eye, state in states for part in _EYE_PARTS}
 
 
 def deciding(photos: Sequence[Result]) -> Result:

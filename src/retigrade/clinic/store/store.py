@@ -254,10 +254,6 @@ class Store:
             for revision, visit, time, state in rows
         ]
 
-    def wait_for_change(self, since: int, timeout: float) -> None:
-        """Return once a visit has changed after revision `since`, or after `timeout` seconds."""
-        self.database.wait_for(lambda: self.revision() > since, timeout)
-
     def _read(self, contents: bytes, name: str, read_name: bool = True) -> tuple[str, Acquisition]:
         name = name.encode(errors="backslashreplace").decode()  # a file's name need not be valid text
         check_file_size(name, len(contents))

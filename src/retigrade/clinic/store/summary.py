@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from retigrade.clinic.store.visits import ReviewState, StoredVisit
-from retigrade.grades import EYES, Action
+from retigrade.grades import Action
 from retigrade.photos.header import as_date
+from retigrade.screening.result import eye_cells
 
 
 @dataclass(frozen=True)
@@ -54,15 +55,11 @@ def summary_of(stored: StoredVisit) -> dict[str, Any]:
         "visit": visit.name,
         "action": visit.decision.action,
         "urgent": visit.decision.urgent,
-        "reason": "; ".join(visit.decision.reasons) or None,
+        "reason": visit.decision.reason,
         "decided_by": "; ".join(("model",) * by_model + stored.reviewers),
         "decided_at": max(times).isoformat(timespec="seconds"),
         "review": stored.state,
-        **{
-            f"{eye}_{part}": getattr(getattr(visit, eye), part)
-            for eye in EYES
-            for part in ("status", "action", "grade", "oedema")
-        },
+        **eye_cells(visit.left, visit.right),
         "photos": len(photos),
         "files": "; ".join(photo.file for photo in photos),
         "model": "; ".join(dict.fromkeys(photo.model.model for photo in photos)),
