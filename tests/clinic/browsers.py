@@ -1,15 +1,22 @@
 """Real browsers, through Selenium and the system's own drivers. Start them only in a network of their own."""
 
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from clinic_rig import eventually, has_own_network
 from selenium import webdriver
+from selenium.common import exceptions
 from selenium.webdriver.common.by import By
 
 #: Each browser's program and its driver.
 PROGRAMS = {"chromium": ("chromium", "chromedriver"), "firefox": ("firefox-esr", "geckodriver")}
 _PATIENCE = 60
+_NOT_YET = (
+    exceptions.NoSuchElementException,
+    exceptions.ElementNotInteractableException,
+    exceptions.ElementClickInterceptedException,
+    exceptions.StaleElementReferenceException,
+)
 
 
 @contextmanager
@@ -71,7 +78,14 @@ class Window:
         return self.driver.find_element(By.CSS_SELECTOR, selector)
 
     def click(self, selector):
-        self.find(selector).click()
+        """Wait until it is there to be clicked."""
+
+        def is_clicked():
+            with suppress(*_NOT_YET):
+                self.find(selector).click()
+                return True
+
+        eventually(is_clicked, _PATIENCE)
 
     def press(self, *keys):
         webdriver.ActionChains(self.driver).send_keys(*keys).perform()

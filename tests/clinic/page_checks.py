@@ -203,6 +203,18 @@ def test_arrivals_search_earlier_visits_and_assigning(open_window, server, store
 
 
 @only_chromium
+def test_an_arrival_between_press_and_release_swallows_no_click(open_window, server, store):
+    shoot(store, "20_20250101_left.png"), shoot(store, "20_left.png", 2)
+    window = open_window(server.link)
+    window.shows("20_left")
+    ActionChains(window.driver).click_and_hold(window.find("#visits button:last-child")).perform()
+    shoot(store, "20_right.png", 2)
+    window.sees(".pane .finding", "2", "2")
+    ActionChains(window.driver).release().perform()
+    window.shows("20_20250101_left")
+
+
+@only_chromium
 def test_what_fails_is_in_sight_in_a_narrow_window(open_window, server, store):
     def is_in_sight(selector):
         box = window.run("return document.querySelector(arguments[0]).getBoundingClientRect()", selector)

@@ -6,23 +6,23 @@ import { LONG_PATIENCE, call, saveLink, withQuery } from "./server.js";
 import { counted, when } from "./words.js";
 
 export function offerBatches(worklist) {
-  const draw = trying("list the batches", async () => {
+  async function draw() {
     const rows = (await call("GET", "batches")).map((batch) => {
       const choices = element(
         "div",
         "row",
-        button("Show", () => show(batch)),
-        Object.assign(button("Export for training", () => exportPhotos(batch.id)), { disabled: place.masked }),
-        button("Delete", () => remove(batch)),
+        button("Show", batch.id, show),
+        Object.assign(button("Export for training", batch.id, exportPhotos), { disabled: place.masked }),
+        button("Delete", batch.id, () => remove(batch)),
       );
       return tableRow(batch.name, when(batch.created), batch.photos.toLocaleString(), choices);
     });
     $("batch-rows").replaceChildren(...rows);
-  });
+  }
 
   function show(batch) {
     $("batches").close();
-    worklist.restart({ batch: batch.id, list: "all", search: "" });
+    worklist.restart({ batch, list: "all", search: "" });
   }
 
   const remove = trying("delete the batch", async ({ id, name }) => {
@@ -35,10 +35,11 @@ export function offerBatches(worklist) {
   });
 
   $("export-all").onclick = () => exportPhotos(null);
-  $("open-batches").onclick = () => {
+  // Drawn first, so that no row changes under the pointer.
+  $("open-batches").onclick = trying("list the batches", async () => {
+    await draw();
     openDialog("batches");
-    draw();
-  };
+  });
 }
 
 // The zip can be too large for memory, so the browser fetches it. What could go wrong is asked first.

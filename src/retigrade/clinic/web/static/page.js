@@ -13,7 +13,16 @@ export function element(tag, className, ...children) {
   return made;
 }
 
-export const button = (title, onclick) => Object.assign(element("button", "", title), { onclick });
+// `value` is the id of what it acts on, which tells `redraw` that two buttons with one title differ.
+export const button = (title, value, act) =>
+  Object.assign(element("button", "", title), { value, onclick: () => act(value) });
+
+// Leaves alone what would look the same: replaced between press and release, a button would lose its click.
+export function redraw(parent, ...children) {
+  const wanted = parent.cloneNode();
+  wanted.append(...children);
+  if (!wanted.isEqualNode(parent)) parent.replaceChildren(...wanted.childNodes);
+}
 
 export const tableRow = (...cells) => element("tr", "", ...cells.map((cell) => element("td", "", cell)));
 

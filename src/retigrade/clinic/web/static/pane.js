@@ -1,6 +1,6 @@
 // One eye's place on screen: a photo with every pixel, its zoom, heat map and outlines.
 
-import { $, button, turns } from "./page.js";
+import { $, button, redraw, turns } from "./page.js";
 import { pictureOf } from "./pictures.js";
 import { capital, eyeName, finding, percent } from "./words.js";
 
@@ -80,10 +80,10 @@ export class Pane {
     const isReviewed = this.photo?.mine || this.photo?.opinions.length > 0;
     this.#part(".finding").textContent = shown ? `${isReviewed ? "✓" : "Model:"} ${finding(shown)}` : "";
     const tabs = photos.map(({ id, mine }, index) => {
-      const tab = button(`${index + 1}${mine ? " ✓" : ""}`, () => this.#onChoose(id));
+      const tab = button(`${index + 1}${mine ? " ✓" : ""}`, id, this.#onChoose);
       return Object.assign(tab, { ariaPressed: id === this.photo.id, ariaLabel: `Photo ${index + 1}` });
     });
-    this.#part(".tabs").replaceChildren(...(photos.length > 1 ? tabs : []));
+    redraw(this.#part(".tabs"), ...(photos.length > 1 ? tabs : []));
   }
 
   #overlay() {

@@ -1,6 +1,6 @@
 // What the model and the graders said of the chosen photo, and the visit's history.
 
-import { $, button, element } from "./page.js";
+import { $, button, element, redraw } from "./page.js";
 import { actionBadge, capital, eyeName, finding, percent, verdict, when } from "./words.js";
 
 const filing = ({ patient, eye, visit }) =>
@@ -19,7 +19,7 @@ const manner = ({ arbitrates, masked }) => (arbitrates ? ", arbitrating" : maske
 export function describe(visit, photo, openVisit) {
   $("eye").textContent = eyeName(photo.eye);
   Object.assign($("file"), { textContent: photo.file.split("/").at(-1), title: photo.file });
-  $("warning").replaceChildren(...warning(visit, photo, openVisit));
+  redraw($("warning"), ...warning(visit, photo, openVisit));
   const masked = element("p", "soft", "Masked until you have answered for the whole visit.");
   $("model").replaceChildren(photo.model ? modelsAnswer(photo.model) : masked);
   const opinions = photo.opinions.map((review) => headline(review, `${review.reviewer}${manner(review)}: `));
@@ -31,7 +31,7 @@ export function describe(visit, photo, openVisit) {
 function warning(visit, photo, openVisit) {
   if (photo.set_aside) return ["Set aside: it counts for nobody. Correct it to bring it back."];
   if (photo.twins.length) {
-    const links = photo.twins.map((twin) => button(`patient ${twin.patient}`, () => openVisit(twin.visit)));
+    const links = photo.twins.map((twin) => button(`patient ${twin.patient}`, twin.visit, openVisit));
     return ["The same photo is also filed under ", ...links, ". Correct the wrong one, or set it aside."];
   }
   if (photo.is_stray) return ["This photo may be this patient's. Correct it to say whose it is."];

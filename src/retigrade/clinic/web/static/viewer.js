@@ -1,7 +1,7 @@
 // One visit: both eyes side by side, and the patient's other visits.
 
 import { refreshing } from "./live.js";
-import { $, button, element, isPressed, keyButton, turns } from "./page.js";
+import { $, button, element, isPressed, keyButton, redraw, turns } from "./page.js";
 import { Pane } from "./pane.js";
 import { fetchAhead } from "./pictures.js";
 import { place, reader } from "./place.js";
@@ -114,12 +114,12 @@ export class Viewer {
     keyButton("l").disabled = !visit.action || visit.patient === null;
     $("add-retake").disabled = visit.patient === null;
     const tabs = visit.visits.map((other) => {
-      const tab = button(`${other.visit} `, () => this.show(other.id));
+      const tab = button(`${other.visit} `, other.id, (id) => this.show(id));
       tab.append(actionBadge(other));
       return Object.assign(tab, { ariaCurrent: other.id === visit.id });
     });
     $("visits").hidden = tabs.length < 2;
-    $("visits").replaceChildren(element("span", "soft", "Visits ", element("kbd", "", "E")), ...tabs);
+    redraw($("visits"), element("span", "soft", "Visits ", element("kbd", "", "E")), ...tabs);
     $("viewer").classList.toggle("other-visit", visit.id !== place.visit);
   }
 }
