@@ -3,7 +3,7 @@
 import numpy as np
 
 from reproductions.steps import Figures, cell, markdown
-from retigrade.evaluation.metrics import confusion_figures
+from retigrade.evaluation.metrics import confusion_metrics
 from retigrade.grades import GRADE_LABELS
 
 HOSPITALS = {"aptos": "APTOS", "deepdrid": "DeepDRiD", "idrid": "IDRiD"}
@@ -19,7 +19,7 @@ def show(results: dict[str, Figures]) -> str:
 
 def _overall(runs: dict[str, Figures]) -> str:
     names = ("accuracy", "kappa", "macro.precision", "macro.recall")
-    paper = confusion_figures(np.array(PAPER_MATRIX, float))
+    paper = confusion_metrics(np.array(PAPER_MATRIX, float))
     rows = [
         [name, f"{run['training']['rounds']} ({run['training']['best_round']})", *(cell(run["test"], n) for n in names)]
         for name, run in runs.items()
@@ -35,7 +35,7 @@ def _by_grade(runs: dict[str, Figures]) -> list[str]:
     matrices = {name: run["test"]["confusion_matrix"] for name, run in runs.items()} | {"The paper": PAPER_MATRIX}
 
     def figures(matrix: np.ndarray, grade: int) -> str:
-        found = confusion_figures(matrix)
+        found = confusion_metrics(matrix)
         wrong = matrix[grade].sum() + matrix[:, grade].sum() - 2 * matrix[grade, grade]
         values = [
             *(found[f"per_grade.{grade}.{name}"] for name in ("precision", "recall", "f1")),

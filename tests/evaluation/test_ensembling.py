@@ -81,6 +81,13 @@ def test_an_ensemble_keeps_the_gate_and_the_heat_map(joined):
     assert grader.grade(RETINA, explain=True).heat_map.shape == (15, 15)
 
 
+def test_an_ensembles_embedding_is_its_members_end_to_end(joined):
+    grader = retigrade.Grader.load(joined)
+    each = [retigrade.Grader(member).grade(RETINA, embed=True).embedding for member in grader.model.networks]
+    embedding = grader.grade(RETINA, embed=True).embedding
+    assert np.corrcoef(embedding, np.concatenate(each))[0, 1] > 0.99  # one decoding serves all, so pixels differ
+
+
 def test_an_ensemble_can_vote_be_recalibrated_and_be_replaced(joined, drawn_table, tmp_path):
     stored = Path(__file__).parents[1] / "stored/model-2"
     done = retigrade.ensemble([joined, stored], tmp_path / "four", tune_on=drawn_table, combination="vote")

@@ -3,7 +3,7 @@ import pytest
 from sklearn import metrics as reference
 
 from retigrade.evaluation.calibration import fit_calibration
-from retigrade.evaluation.metrics import Outcomes, confusion_figures, measure
+from retigrade.evaluation.metrics import Outcomes, confusion_metrics, measure
 from retigrade.evaluation.summary import summarise
 from retigrade.grading.probabilities import softmax
 
@@ -45,7 +45,7 @@ def test_agrees_with_scikit_learn():
 def test_fedddr_table_4():
     """The confusion matrix in Singh and Singh, IDDM 2023."""
     cells = [[344, 2, 3, 1, 3], [3, 76, 4, 2, 2], [3, 2, 195, 3, 2], [2, 1, 1, 35, 1], [1, 2, 2, 3, 41]]
-    figures = confusion_figures(np.array(cells, float))
+    figures = confusion_metrics(np.array(cells, float))
     recalls = [figures[f"per_grade.{grade}.recall"] for grade in range(5)]
     assert recalls == pytest.approx([344 / 353, 76 / 87, 195 / 205, 35 / 40, 41 / 49])
     assert figures["per_grade.3.precision"] == pytest.approx(35 / 44)
@@ -98,6 +98,6 @@ def test_calibration_recovers_a_temperature_and_meets_its_sensitivity():
 
 
 def test_a_grade_that_is_given_but_never_true_has_a_precision_of_0():
-    figures = confusion_figures(np.diag([5.0, 0, 5, 0, 0]) + np.eye(5, k=4))
+    figures = confusion_metrics(np.diag([5.0, 0, 5, 0, 0]) + np.eye(5, k=4))
     assert (figures["per_grade.4.precision"], figures["per_grade.4.f1"]) == (0, 0)
     assert np.isnan(figures["per_grade.3.precision"])

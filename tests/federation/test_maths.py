@@ -12,7 +12,7 @@ from retigrade.federation.partition import PAPER_TABLE, deal, site_shares
 from retigrade.federation.sums import GRADES, Sums, grade_row, metric_row
 from retigrade.training.objectives import Supervised
 from retigrade.training.recipes.plan import load_recipe
-from retigrade.training.validation import task_figures, validation_outcomes
+from retigrade.training.validation import task_metrics, validation_outcomes
 
 
 def weights(weight, variance=1.0, count=0):
@@ -90,8 +90,8 @@ def test_sums_give_what_the_pooled_photos_would(outputs):
     pooled, temperature = fit_calibration(logits, truth, 0.95), summed(1).temperature()
     assert temperature == pytest.approx(pooled.temperature, rel=0.06)
     assert 0 <= pooled.referral_threshold - summed(pooled.temperature).referral_threshold(0.95, 0.5) <= 0.065
-    figures, expected = summed(1).figures(), headline(validation_outcomes(logits, truth, load_recipe("default")))
-    assert {name: figures[name] for name in expected} == pytest.approx(expected, abs=0.005)
+    metrics, expected = summed(1).metrics(), headline(validation_outcomes(logits, truth, load_recipe("default")))
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected, abs=0.005)
 
 
 def test_a_tasks_histograms_give_what_the_pooled_photos_would():
@@ -100,7 +100,7 @@ def test_a_tasks_histograms_give_what_the_pooled_photos_would():
     rows = torch.tensor(np.c_[random.normal(2 * truth - 2), truth])
     observed = {"oedema_auc": rows, "haemorrhages_ap": rows, "disc_error": torch.tensor(random.random(99) / 10)}
     sums = Sums({f"metric.{name}": metric_row(values.numpy()) for name, values in observed.items()})
-    assert sums.task_figures() == pytest.approx(task_figures(observed), rel=0.04)
+    assert sums.task_metrics() == pytest.approx(task_metrics(observed), rel=0.04)
 
 
 def test_a_model_that_ranks_no_better_than_chance_has_failed_to_learn(outputs):

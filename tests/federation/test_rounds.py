@@ -128,7 +128,7 @@ def test_a_round_does_not_win_because_a_hard_site_was_away(photos, tmp_path, mon
     monkeypatch.setattr(local, "validation_rows", rows)
     run = Run(tmp_path, photos, {"rounds": 2})
     run.on("train", 2, lambda: run.wire.kill("west")).go()
-    first, second = (figures["val_score"] for figures in run.history.figures())
+    first, second = (metrics["val_score"] for metrics in run.history.metrics())
     assert second < first
     assert run.history.best_round == 1
     # West scored that round, so the others do not score it again without west.
@@ -175,9 +175,9 @@ def test_every_task_federates_among_sites_with_different_labels(tmp_path):
     assert {site for site, name in fed if name == "change.lesions"} == {"north", "south"}
     assert {site for site, name in fed if name == "metric.disc_error"} == {"south", "west"}
     assert not [name for _, name in fed if "other_disease" in name]
-    figures = manifest.training["validation"]
-    assert figures["hard_exudates_ap"] > 0.5
-    assert figures["disc_error"] < 0.06
+    metrics = manifest.training["validation"]
+    assert metrics["hard_exudates_ap"] > 0.5
+    assert metrics["disc_error"] < 0.06
     result = retigrade.Grader.load(tmp_path / "model", gate=False).grade(tmp_path / "data/west/5.png", explain=True)
     assert result.lesions["hard_exudates"].any()
     assert "hard_exudates_ap" in (tmp_path / "model.run/report.html").read_text()

@@ -1,13 +1,17 @@
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from samples import RETINA, SKIMAGE_DATA, encoded
 
-from retigrade import Grader
+from retigrade import Grader, RetigradeError
 from retigrade.grading.findings import Findings
 from retigrade.grading.gate import anatomy_fault, is_replaceable
 from retigrade.grading.probabilities import choose_grade
+from retigrade.training.networks.network import as_batch, saved_network
 
 OTHER_PICTURES = sorted(path for path in SKIMAGE_DATA.iterdir() if path.suffix in (".png", ".jpg") and path != RETINA)
 
@@ -61,6 +65,20 @@ def test_a_model_trained_without_quality_labels_keeps_the_built_in_gate(tiny_mod
     assert own.grade(SKIMAGE_DATA / "chelsea.png").status == "ungradable"
     assert own.grade(RETINA).quality == pytest.approx(grader.grade(RETINA).quality, abs=1e-4)
     assert Grader.load(tiny_model, gate=False).grade(SKIMAGE_DATA / "chelsea.png").status == "graded"
+
+
+def test_an_embedding_is_the_networks_pooled_features_even_of_a_refused_picture(grader):
+    eye, cat = grader.grade_many([RETINA, SKIMAGE_DATA / "chelsea.png"], explain=True, embed=True)
+    network = saved_network(grader.model)
+    for result in (eye, cat):
+        features, _ = network.trunk(as_batch(torch.tensor(result.prepared.pixels[None])))
+        assert result.embedding == pytest.approx(features[0].mean((1, 2)).detach().numpy(), abs=0.03)
+    assert (cat.status, grader.grade(RETINA).embedding) == ("ungradable", None)
+
+
+def test_a_model_that_has_no_embedding_says_so():
+    with pytest.raises(RetigradeError, match="gives no embedding"):
+        Grader.load(Path(__file__).parents[1] / "stored/model-1").grade(RETINA, embed=True)
 
 
 def test_the_two_grade_rules():

@@ -11,6 +11,8 @@ from samples import RETINA
 
 from retigrade.datasets.acquisition import Acquisition
 from retigrade.photos.header import Header
+from retigrade.photos.read import open_picture
+from retigrade.reports import letters
 from retigrade.reports.letter_fonts import Sheet
 from retigrade.reports.letter_words import spoken_names
 from retigrade.reports.letters import letter_pdf, write_letters
@@ -130,3 +132,13 @@ def test_a_folder_of_letters_keeps_namesakes_apart_and_earlier_letters(tmp_path,
     assert [re.search(r"Source (\w+)", text_of(path.read_bytes()))[1] for path in written[:2]] == ["a", "b"]
     assert stat.S_IMODE(written[0].stat().st_mode) == 0o600
     assert "No letter for 1 photo with no patient" in caplog.text
+
+
+def test_a_letter_shows_the_photo_that_decides_not_the_one_that_was_retaken(tmp_path, monkeypatch):
+    opened = []
+    monkeypatch.setattr(letters, "open_picture", lambda file: opened.append(file) or open_picture(RETINA))
+    retaken = photo("left", file="retaken.jpg", replaceable=True, view="disc", **UNGRADABLE)
+    good = photo("left", file="good.jpg", view="disc")
+    unsettled = photo("left", file="unsettled.jpg", **UNGRADABLE)
+    write_letters(group_visits([retaken, good, unsettled]), tmp_path)
+    assert opened == ["unsettled.jpg"]

@@ -10,7 +10,7 @@ from retigrade import Result
 from retigrade.datasets.acquisition import Acquisition, acquire, corrected
 from retigrade.datasets.names import compile_name_pattern
 from retigrade.photos.header import Header
-from retigrade.screening.visits import group_results, group_visits
+from retigrade.screening.visits import group_visits, visit_rows
 
 OK, BAD = {"status": "graded", "grade": 0}, {"status": "graded", "grade": 3}
 MODERATE = {"status": "graded", "grade": 2}
@@ -26,6 +26,10 @@ def photo(name, findings=OK, listed=None, pattern=None, **header):
 
 def dicom(patient, eye, findings=OK, name=None, **header):
     return photo(name or f"IM{eye[:2]}x", findings, patient=patient, eye=eye, sop_class_uid="1", **header)
+
+
+def group_results(photos, by):
+    return visit_rows(group_visits(photos), by)
 
 
 def rows(*photos, by="patient"):

@@ -20,8 +20,8 @@ def test_more_doubt_than_clear_photos_leave_refuses_a_picture():
     real = torch.randn(500, 4)
     head = QualityHead(real).eval()
 
-    def quality(doubt):
-        head.faults[-1].bias.data[[GRADABLE, NOT_FUNDUS]] = torch.tensor([1 - doubt, doubt]).log() + 20
+    def quality(margin):
+        head.faults[-1].bias.data[[GRADABLE, NOT_FUNDUS]] = torch.tensor([1 - margin, margin]).log() + 20
         return head(real[:1])[0, GRADABLE]
 
     for layer in (head.faults[-1], head.haze):
@@ -29,5 +29,5 @@ def test_more_doubt_than_clear_photos_leave_refuses_a_picture():
     head.haze.bias.data.fill_(-20)
     assert quality(0.3) > 0.6
     quality(0.01)
-    head.fit_doubt(real)
+    head.fit_not_fundus_threshold(real)
     assert quality(0.3) < 0.01 < 0.9 < quality(0.05)

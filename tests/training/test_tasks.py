@@ -15,7 +15,7 @@ import retigrade
 from retigrade.errors import RetigradeError
 from retigrade.models.folder import run_folder
 from retigrade.training.recipes.plan import load_plan, load_recipe
-from retigrade.training.stage import Product
+from retigrade.training.stage import StageResult
 
 
 def outputs_of(model, tables, folder):
@@ -79,12 +79,12 @@ def test_a_stage_can_start_from_the_mean_of_others(tmp_path):
     (tmp_path / "soup.toml").write_text('[stages.a]\n[stages.b]\nseed = 1\n[stages.c]\nstart = ["a", "b"]\n')
     assert list(load_plan(tmp_path / "soup.toml").stages) == ["a", "b", "c"]
     made = [
-        Product(tmp_path, None, safetensors.torch.save({"w": torch.tensor(w)}), None)
+        StageResult(tmp_path, None, safetensors.torch.save({"w": torch.tensor(w)}), None)
         for w in ([1.0], [4.0], [1.0, 2.0])
     ]
-    assert safetensors.torch.load(Product.mean(made[:2]).weights)["w"].tolist() == [2.5]
+    assert safetensors.torch.load(StageResult.mean(made[:2]).weights)["w"].tolist() == [2.5]
     with pytest.raises(RetigradeError, match="same network"):
-        Product.mean(made)
+        StageResult.mean(made)
 
 
 def test_a_value_is_set_with_or_without_its_section(tmp_path):

@@ -22,7 +22,7 @@ from retigrade.screening.grader import Grader
 from retigrade.screening.job import GradingJob
 from retigrade.screening.journal import Journal
 from retigrade.screening.result import COLUMNS, PATIENT_COLUMNS, Result
-from retigrade.screening.visits import group_results, group_visits
+from retigrade.screening.visits import group_visits, visit_rows
 
 
 @dataclass(frozen=True)
@@ -64,17 +64,18 @@ def grade_and_show(
         lines_show_progress = to.in_words and not to.out and by == "photo"
         graded = job.grade(grader, journal, worklist, show_progress=not lines_show_progress)
         photos = _counted(chain(graded, job.missing(grader) if by_visit else ()), lambda photo: photo.status, statuses)
-        # Photos stream through, unless something needs them all at the end.
-        kept = list(photos) if by != "photo" else []
-        rows = group_results(kept, by) if by != "photo" else photos
+        rows: Iterable[Result] = photos
+        if by != "photo":
+            rows = visit_rows(visits := group_visits(photos), by)
+        kept = []  # rows stream through, unless something needs them all at the end
         for row in _counted(rows, lambda row: "urgent" if row.decision.urgent else row.action, actions):
             write(row.as_row())
-            if by == "photo" and (worklist or to.letters):
+            if worklist or to.letters:
                 kept.append(row)
         if worklist:
-            worklist.finish(kept if by == "photo" else list(rows), by)
+            worklist.finish(kept, by)
         if to.letters:
-            write_letters(group_visits(kept), to.letters)
+            write_letters(group_visits(kept) if by == "photo" else visits, to.letters)
     _sum_up(statuses, actions, by, time.monotonic() - started)
     if by_visit and (unplaced := [photo for photo, known in job.photos.items() if known.patient is None]):
         log.warning("No patient for %s: use --ids or --name-pattern", first_few(unplaced))

@@ -10,7 +10,7 @@ from statistics import fmean
 import numpy as np
 
 from retigrade.clinic.store import StoredPhoto
-from retigrade.evaluation.metrics import confusion_figures
+from retigrade.evaluation.metrics import confusion_metrics
 from retigrade.grades import GRADE_COUNT, Action
 
 
@@ -69,7 +69,7 @@ def _agreement(first: str, second: str | None, pairs: Sequence[_Pair]) -> Agreem
     for one, other, _ in pairs:
         if one.grade is not None and other.grade is not None:
             matrix[one.grade, other.grade] += 1
-    kappa = confusion_figures(matrix)["kappa"]
+    kappa = confusion_metrics(matrix)["kappa"]
     return Agreement(
         first,
         second,

@@ -50,8 +50,12 @@ class Acquisition:
         """The id in a form that is the same however it was typed. Several people may share one."""
         if self.patient is None:
             return None
-        is_placeholder = self.origins.get("patient") == "header" and self.header_key is None
-        return f"study {self.header.study_uid}" if is_placeholder else id_key(self.patient)
+        return f"study {self.header.study_uid}" if self.has_placeholder_id else id_key(self.patient)
+
+    @property
+    def has_placeholder_id(self) -> bool:
+        """Whether the patient is a header's ANONYMOUS or the like, which holds only within its study."""
+        return self.origins.get("patient") == "header" and self.header_key is None
 
     @property
     def header_key(self) -> str | None:
@@ -140,7 +144,7 @@ def corrected(
     origins: dict[str, Origin] = {**acquisition.origins, **dict.fromkeys(changes, "person")}
     if like:
         person = {part: getattr(like.header, part) for part in ("patient", "issuer", "patient_name", "birth_date")}
-        if like.patient_key and like.patient_key.startswith("study "):
+        if like.has_placeholder_id:
             person["study_uid"] = like.header.study_uid
         changes |= {"patient": like.patient, "source": like.source, "folder": like.folder, "hints": ()}
         changes |= {"header": replace(acquisition.header, **person), "named": replace(acquisition.named, patient=None)}

@@ -20,6 +20,8 @@ _SIZE = 192
 
 @dataclass(frozen=True)
 class Scan:
+    """What one pass over the photos found, in their order."""
+
     fingerprints: Fingerprints
     #: Each photo's width over its height.
     aspects: NDArray[np.float64]

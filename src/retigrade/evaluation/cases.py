@@ -11,7 +11,7 @@ from retigrade.errors import DataError
 from retigrade.evaluation.scoring import Scored
 from retigrade.progress import counted, log
 from retigrade.screening.decision import Unit
-from retigrade.screening.visits import group_results, group_visits
+from retigrade.screening.visits import group_visits, visit_rows
 
 
 def placed_photos(photos: list[LabelledPhoto], by: Unit) -> list[LabelledPhoto]:
@@ -36,10 +36,10 @@ def as_cases(scored: Scored, by: Unit) -> Scored:
     pairs = zip(scored.results, comparable_acquisitions(scored.photos), strict=True)
     results = [replace(result, acquisition=acquisition) for result, acquisition in pairs]
     visits = group_visits(results)
+    rows = visit_rows(visits, by)
     if by == "patient":
-        rows, parts = [visit.as_result() for visit in visits], [visit.photos for visit in visits]
+        parts = [visit.photos for visit in visits]
     else:
-        rows = group_results(results, "eye")
         parts = [eye.photos for visit in visits for eye in (visit.left, visit.right) if eye.photos]
     position = {id(result): at for at, result in enumerate(results)}
     members = [[position[id(result)] for result in part] for part in parts]

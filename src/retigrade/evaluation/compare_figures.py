@@ -10,7 +10,7 @@ import numpy as np
 
 from retigrade.datasets.duplicates import Indices
 from retigrade.datasets.predictions import Prediction
-from retigrade.evaluation.metrics import Flags, Outcomes, area_under_roc, measure, ranks_of, screening_figures
+from retigrade.evaluation.metrics import Flags, Outcomes, area_under_roc, measure, ranks_of, screening_metrics
 from retigrade.evaluation.summary import interval_of, resamples
 from retigrade.grades import FIRST_REFERABLE_GRADE, GRADE_COUNT
 from retigrade.grading.probabilities import Floats
@@ -76,10 +76,10 @@ class Answers:
     def figures(self, counts: Floats, shared: Flags) -> Floats:
         """In the order of `FIGURES`. Those that need a grade count only the `shared` photos, which all graded."""
         outcomes, referable = self.outcomes, self.outcomes.truth >= FIRST_REFERABLE_GRADE
-        with_retakes = screening_figures(referable, outcomes.refer | ~outcomes.graded, counts)
+        with_retakes = screening_metrics(referable, outcomes.refer | ~outcomes.graded, counts)
         values = {
             **measure(outcomes, counts * shared),
-            **screening_figures(referable, outcomes.refer, counts * shared),
+            **screening_metrics(referable, outcomes.refer, counts * shared),
             **{f"{name}_with_retakes": value for name, value in with_retakes.items()},
             "auc": area_under_roc(self.ranks, referable, counts * shared),
             "ungraded_share": float(np.average(~outcomes.graded, weights=counts)),

@@ -13,7 +13,7 @@ from retigrade.grades import FIRST_REFERABLE_GRADE, GRADE_COUNT, GRADE_LABELS
 from retigrade.grading.probabilities import Floats
 from retigrade.screening.result import Result
 
-Figures = dict[str, float]
+Metrics = dict[str, float]
 Flags = NDArray[np.bool_]
 
 _CALIBRATION_BINS = 10
@@ -59,37 +59,37 @@ class Outcomes:
         return np.asarray(self.probabilities[np.arange(len(self.grade)), self.grade])
 
 
-def measure(outcomes: Outcomes, counts: Floats | None = None) -> Figures:
+def measure(outcomes: Outcomes, counts: Floats | None = None) -> Metrics:
     """Every figure, under a dotted name. `counts` says how often each photo counts, for resampling."""
     counts = np.ones(len(outcomes.truth)) if counts is None else counts
     graded = counts * outcomes.graded
-    figures = confusion_figures(confusion_matrix(outcomes, graded))
+    metrics = confusion_metrics(confusion_matrix(outcomes, graded))
     for name, first, flagged in (
         ("referable", FIRST_REFERABLE_GRADE, outcomes.refer),
         ("any_retinopathy", 1, outcomes.grade > 0),
     ):
         diseased = outcomes.truth >= first
-        figures |= screening_figures(diseased, flagged, graded, f"{name}.")
-        figures[f"{name}.auc"] = area_under_roc(outcomes.ranks[first], diseased, graded)
+        metrics |= screening_metrics(diseased, flagged, graded, f"{name}.")
+        metrics[f"{name}.auc"] = area_under_roc(outcomes.ranks[first], diseased, graded)
     referable = outcomes.truth >= FIRST_REFERABLE_GRADE
-    figures |= screening_figures(referable, outcomes.refer | ~outcomes.graded, counts, "referable_with_retakes.")
-    figures |= screening_figures(referable, outcomes.refer, counts, "referable_retakes_not_referred.")
+    metrics |= screening_metrics(referable, outcomes.refer | ~outcomes.graded, counts, "referable_with_retakes.")
+    metrics |= screening_metrics(referable, outcomes.refer, counts, "referable_retakes_not_referred.")
     photos, stated, right = reliability(outcomes, graded)
-    figures["calibration_error"] = float(_ratio(np.abs(stated - right).sum(), photos.sum()))
-    figures["ungraded_share"] = float(1 - _ratio(graded.sum(), counts.sum()))
+    metrics["calibration_error"] = float(_ratio(np.abs(stated - right).sum(), photos.sum()))
+    metrics["ungraded_share"] = float(1 - _ratio(graded.sum(), counts.sum()))
     shares = _ratio(*(np.bincount(outcomes.truth, weights, GRADE_COUNT) for weights in (counts - graded, counts)))
-    return figures | {f"per_grade.{grade}.ungraded_share": share for grade, share in enumerate(shares.tolist())}
+    return metrics | {f"per_grade.{grade}.ungraded_share": share for grade, share in enumerate(shares.tolist())}
 
 
-def headline(outcomes: Outcomes) -> Figures:
+def headline(outcomes: Outcomes) -> Metrics:
     """Accuracy, kappa and referral AUC."""
-    figures = measure(outcomes)
-    return {"accuracy": figures["accuracy"], "kappa": figures["kappa"], "auc": figures["referable.auc"]}
+    metrics = measure(outcomes)
+    return {"accuracy": metrics["accuracy"], "kappa": metrics["kappa"], "auc": metrics["referable.auc"]}
 
 
-def rounded(figures: Figures) -> dict[str, float | None]:
+def rounded(metrics: Metrics) -> dict[str, float | None]:
     """As a manifest holds them."""
-    return {name: None if math.isnan(value) else round(value, 4) for name, value in figures.items()}
+    return {name: None if math.isnan(value) else round(value, 4) for name, value in metrics.items()}
 
 
 def ranked_probability_score(probabilities: Floats, truth: NDArray[np.integer]) -> Floats:
@@ -118,7 +118,7 @@ def confusion_matrix(outcomes: Outcomes, counts: Floats) -> Floats:
     return cells.reshape(GRADE_COUNT, GRADE_COUNT).astype(float)
 
 
-def confusion_figures(matrix: Floats) -> Figures:
+def confusion_metrics(matrix: Floats) -> Metrics:
     """All that a confusion matrix gives."""
     total, right, true, given = matrix.sum(), matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)
     distances = (_GRADES - _GRADES[:, None]) ** 2
@@ -174,7 +174,7 @@ def reliability(outcomes: Outcomes, counts: Floats) -> list[NDArray[Any]]:
     return [np.bincount(bins, weights, _CALIBRATION_BINS) for weights in sums]
 
 
-def screening_figures(diseased: Flags, flagged: Flags, counts: Floats, prefix: str = "") -> Figures:
+def screening_metrics(diseased: Flags, flagged: Flags, counts: Floats, prefix: str = "") -> Metrics:
     """Sensitivity and specificity."""
     cleared, false_alarms, missed, found = np.bincount(2 * diseased + flagged, counts, 4)
     return {

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from retigrade.datasets.records import LabelledPhoto
 from retigrade.errors import DataError, UnreadablePhotoError
-from retigrade.evaluation.metrics import Figures, area_under_roc, average_precision, ranks_of, screening_figures
+from retigrade.evaluation.metrics import Metrics, area_under_roc, average_precision, ranks_of, screening_metrics
 from retigrade.grades import FIRST_REFERABLE_GRADE, FIRST_SEVERE_GRADE, GRADE_COUNT, LANDMARKS, LESIONS
 from retigrade.grading.probabilities import Floats
 from retigrade.photos.field import Box
@@ -54,7 +54,7 @@ def measure_marks(photo: LabelledPhoto, result: Result) -> Measured:
     return measured
 
 
-def output_figures(
+def output_metrics(
     photos: Sequence[LabelledPhoto], results: Sequence[Result], marks: Sequence[Measured]
 ) -> dict[str, dict[str, Any]]:
     """By output. Each says how many `photos` it rests on: those with both a label and an answer."""
@@ -65,47 +65,47 @@ def output_figures(
         for p, r in pairs
         if p.grade is not None and "oedema" in p.findings
     ]
-    figures: dict[str, dict[str, Any]] = {
+    metrics: dict[str, dict[str, Any]] = {
         "referable_or_oedema": _yes_no(either),
         "urgent": _yes_no(severe),
         "oedema": _yes_no([(p.findings.get("oedema"), r.oedema, r.p_oedema) for p, r in pairs]),
         "other_disease": _yes_no([(p.findings.get("other_disease"), None, r.p_other_disease) for p, r in pairs]),
     }
-    for grade in range(GRADE_COUNT) if figures["urgent"] else ():
+    for grade in range(GRADE_COUNT) if metrics["urgent"] else ():
         if flags := [bool(result.urgent) for photo, result in pairs if photo.grade == grade]:
-            figures["urgent"][f"share_of_grade_{grade}"] = float(np.mean(flags))
+            metrics["urgent"][f"share_of_grade_{grade}"] = float(np.mean(flags))
     if agree := [photo.eye == result.eye_seen for photo, result in pairs if photo.eye and result.eye_seen]:
-        figures["eye_seen"] = {"photos": len(agree), "accuracy": float(np.mean(agree))}
+        metrics["eye_seen"] = {"photos": len(agree), "accuracy": float(np.mean(agree))}
     for name in (*LESIONS, *LANDMARKS):
         if found := [measured[name] for measured in marks if name in measured]:
-            figures[name] = {"photos": len(found), **(_lesion(found) if name in LESIONS else _landmark(found))}
+            metrics[name] = {"photos": len(found), **(_lesion(found) if name in LESIONS else _landmark(found))}
     return {
         output: {name: value if math.isfinite(value) else None for name, value in part.items()}
-        for output, part in figures.items()
+        for output, part in metrics.items()
         if part
     }
 
 
-def _yes_no(rows: Sequence[tuple[object, bool | None, float | None]]) -> Figures:
+def _yes_no(rows: Sequence[tuple[object, bool | None, float | None]]) -> Metrics:
     """From each photo's truth, answer and probability."""
     known = [row for row in rows if row[0] is not None and row[1:] != (None, None)]
     if not known:
         return {}
     truth, answers, probabilities = zip(*known, strict=True)
     positive, counts = np.array(truth, bool), np.ones(len(known))
-    figures: Figures = {"photos": len(known)}
+    metrics: Metrics = {"photos": len(known)}
     if None not in answers:
-        figures |= screening_figures(positive, np.array(answers), counts)
+        metrics |= screening_metrics(positive, np.array(answers), counts)
     if None not in probabilities:
-        figures["auc"] = area_under_roc(ranks_of(np.array(probabilities)), positive, counts)
-    return figures
+        metrics["auc"] = area_under_roc(ranks_of(np.array(probabilities)), positive, counts)
+    return metrics
 
 
-def _lesion(found: list[Any]) -> Figures:
+def _lesion(found: list[Any]) -> Metrics:
     probabilities, truth = map(np.concatenate, zip(*found, strict=True))
     area = average_precision(ranks_of(probabilities), truth, np.ones(len(truth)))
     return {"average_precision": area, "grid": math.isqrt(len(found[0][0]))}
 
 
-def _landmark(errors: list[Any]) -> Figures:
+def _landmark(errors: list[Any]) -> Metrics:
     return {"median_error": float(np.median(errors)), "share_found": float(np.isfinite(errors).mean())}

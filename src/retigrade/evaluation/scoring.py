@@ -15,7 +15,7 @@ from retigrade.datasets.splits import related_groups
 from retigrade.datasets.values import key
 from retigrade.errors import DataError
 from retigrade.evaluation.metrics import Outcomes
-from retigrade.evaluation.outputs import Measured, measure_marks, output_figures
+from retigrade.evaluation.outputs import Measured, measure_marks, output_metrics
 from retigrade.evaluation.summary import Summary, summarise
 from retigrade.grades import LESIONS
 from retigrade.grading.probabilities import Floats
@@ -90,7 +90,7 @@ class Scored:
 
     def outputs(self) -> dict[str, dict[str, Any]]:
         """Figures for each output besides the grade that the photos are labelled for."""
-        return output_figures(self.photos, self.results, self.marks)
+        return output_metrics(self.photos, self.results, self.marks)
 
     def strengths(self, probabilities: Floats) -> list[dict[str, float]]:
         """What each photo's thresholds are compared with, if its grades had these probabilities."""

@@ -23,7 +23,7 @@ class Screening(Report):
     auc: float | None
 
 
-class GradeFigures(Report):
+class GradeMetrics(Report):
     """One grade against the others, or the mean over the grades that occur."""
 
     precision: float | None
@@ -56,9 +56,9 @@ class Summary(Report):
     balanced_accuracy: float | None
     mean_of_recall_and_specificity: float | None
     calibration_error: float | None
-    macro: GradeFigures
+    macro: GradeMetrics
     #: By "0" to "4".
-    per_grade: dict[str, GradeFigures]
+    per_grade: dict[str, GradeMetrics]
     referable: Screening
     referable_with_retakes: Screening
     referable_retakes_not_referred: Screening
@@ -72,13 +72,13 @@ class Summary(Report):
 
 def summarise(outcomes: Outcomes, groups: Indices) -> dict[str, Any]:
     """Photos that share a group, such as one patient's, are resampled together."""
-    figures = measure(outcomes)
+    metrics = measure(outcomes)
     return {
         "cases": len(outcomes.truth),
         "graded": int(outcomes.graded.sum()),
-        **_nested({name: None if math.isnan(value) else value for name, value in figures.items()}),
+        **_nested({name: None if math.isnan(value) else value for name, value in metrics.items()}),
         "confusion_matrix": confusion_matrix(outcomes, outcomes.graded.astype(float)).astype(int).tolist(),
-        "intervals": _nested(dict(zip(figures, _intervals(outcomes, groups), strict=True))),
+        "intervals": _nested(dict(zip(metrics, _intervals(outcomes, groups), strict=True))),
     }
 
 

@@ -25,10 +25,10 @@ _NEAREST, _FEWEST_NEAR, _REACH = 20, 8, 3
 
 
 def starting_thresholds(
-    outputs: Collection[str], inherited: Mapping[str, float], figures: Mapping[str, float]
+    outputs: Collection[str], inherited: Mapping[str, float], metrics: Mapping[str, float]
 ) -> dict[str, float]:
     """For the outputs whose validation figure is good enough; one with no figure needs an inherited threshold."""
-    known = {name: value for name, value in figures.items() if not math.isnan(value)}
+    known = {name: value for name, value in metrics.items() if not math.isnan(value)}
     verdicts = {n: known[f"{n}_auc"] >= _LEAST_AUC for n in FIRST_THRESHOLDS if f"{n}_auc" in known}
     verdicts |= {n: known[f"{n}_ap"] >= _LEAST_AVERAGE_PRECISION for n in LESIONS if f"{n}_ap" in known}
     if "fovea_error" in known and "disc_error" in known:

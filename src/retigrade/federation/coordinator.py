@@ -55,7 +55,7 @@ class Coordinator:
             self._sites.admit_newcomers()
         if not history.best_round:
             raise RetigradeError("every round was lost; start again with --overwrite and more rounds")
-        save_history(history.figures(), history.best_round, self._run_folder, "round")
+        save_history(history.metrics(), history.best_round, self._run_folder, "round")
         finish, weights = self._calibrate(history), self._ledger.get(history.best)
         log.info("Exporting to ONNX")
         save_shared_model(self._out, unpack(weights), finish, self._record, self._start)
@@ -144,8 +144,8 @@ class Coordinator:
         if not done.sites:
             log.warning("%s was lost, so that no site's own result is exposed", self._title(number))
             return
-        figures, names = done.figures(), {"train_loss": "loss", "val_accuracy": "validation accuracy"}
-        shown = [f"{names.get(name, 'kappa')} {figures[name]:.3f}" for name in (*names, "val_kappa")]
+        metrics, names = done.metrics(), {"train_loss": "loss", "val_accuracy": "validation accuracy"}
+        shown = [f"{names.get(name, 'kappa')} {metrics[name]:.3f}" for name in (*names, "val_kappa")]
         log.info(
             "%s, from %s: %s%s",
             *(self._title(number), first_few(done.sites, 10)),
@@ -153,7 +153,7 @@ class Coordinator:
             " (best so far)" if history.best_round == number and scores.terms else "",
         )
         if time.monotonic() - self._last_plot > _SECONDS_BETWEEN_PLOTS:
-            save_history(history.figures(), history.best_round, self._run_folder, "round")
+            save_history(history.metrics(), history.best_round, self._run_folder, "round")
             self._last_plot = time.monotonic()
 
     def _score(self, poll: Poll, history: History, weights: str, panel: Sequence[str], is_final: bool) -> Scores:
@@ -175,7 +175,7 @@ class Coordinator:
             self._ledger.save(history)
         sums, wanted, calibration = history.final.sums, self._recipe.publishing, self._first_calibration()
         outputs = {"urgent", *history.tasks, *(LESIONS if "lesions" in history.tasks else ())}
-        thresholds = starting_thresholds(sorted(outputs), calibration.thresholds, sums.task_figures())
+        thresholds = starting_thresholds(sorted(outputs), calibration.thresholds, sums.task_metrics())
         if sums.is_exact:
             calibration = Calibration(
                 temperature=history.final.temperature,
@@ -188,7 +188,7 @@ class Coordinator:
             thresholds |= {name: value for name, value in fitted.items() if value is not None}
         else:
             log.warning("No exact scores, so the model is not calibrated; each site should run `retigrade calibrate`")
-        taught, figures = np.rint(history.photos_by_grade).clip(0).astype(int).tolist(), sums.figures()
+        taught, metrics = np.rint(history.photos_by_grade).clip(0).astype(int).tolist(), sums.metrics()
         training = {
             "photos_by_grade": {"train": taught, "val": sums.matrix.sum(axis=1).astype(int).tolist()},
             "sites": len({site for done in history.rounds for site in done.sites}),
@@ -196,7 +196,7 @@ class Coordinator:
             "best_round": history.best_round,
             "masked": self._plan.masked,
             "exact_scores": bool(sums.is_exact),
-            "validation": rounded({name: figures[name] for name in ("accuracy", "kappa", "auc")} | sums.task_figures()),
+            "validation": rounded({name: metrics[name] for name in ("accuracy", "kappa", "auc")} | sums.task_metrics()),
         }
         return Finish(
             recipe=self._values,

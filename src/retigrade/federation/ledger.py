@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from retigrade.evaluation.metrics import Figures
+from retigrade.evaluation.metrics import Metrics
 from retigrade.federation.aggregation import Weights
 from retigrade.federation.protocol import pack
 from retigrade.federation.sums import Sums
@@ -40,9 +40,9 @@ class Round(BaseModel):
     #: None until the sites have been asked.
     scores: Scores | None = None
 
-    def figures(self) -> Figures:
+    def metrics(self) -> Metrics:
         """Its row of metrics.csv."""
-        validation = {f"val_{name}": value for name, value in (self.scores or Scores()).sums.figures().items()}
+        validation = {f"val_{name}": value for name, value in (self.scores or Scores()).sums.metrics().items()}
         loss = math.nan if self.loss is None else self.loss
         return {"sites": len(self.sites), "train_loss": loss, **validation, "seconds": self.seconds}
 
@@ -64,9 +64,9 @@ class History(BaseModel):
     #: The best round's, at its fitted temperature.
     final: Scores | None = None
 
-    def figures(self) -> list[Figures]:
+    def metrics(self) -> list[Metrics]:
         """A row for each round."""
-        return [{"round": number, **done.figures()} for number, done in enumerate(self.rounds, 1)]
+        return [{"round": number, **done.metrics()} for number, done in enumerate(self.rounds, 1)]
 
 
 class Ledger:

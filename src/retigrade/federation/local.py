@@ -203,7 +203,7 @@ class Local:
         with self._turn, self._accelerator.autocast():
             rows = validation_rows(network, data, recipe, order.temperature)
         positions, grades = stacked(rows[GRADES])
-        own = Sums({GRADES: grades.sum(axis=0)}).figures()
+        own = Sums({GRADES: grades.sum(axis=0)}).metrics()
         log.info("On this site's validation photos: accuracy %.3f, kappa %.3f", own["accuracy"], own["kappa"])
         confusion, scores = confusion_and_score(grades)
         if self._budget:

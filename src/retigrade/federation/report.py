@@ -17,10 +17,10 @@ def write_report(run_folder: Path, history: History, sites: Sequence[str], model
         "federation.html",
         model=model,
         history=history,
-        rounds=[rounded(figures) for figures in history.figures()],
+        rounds=[rounded(metrics) for metrics in history.metrics()],
         sites={site: sum(site in done.sites for done in history.rounds) for site in sites},
         matrix=(history.final or Scores()).sums.matrix.astype(int).tolist(),
-        curves=as_svg_url(learning_curves(history.figures(), history.best_round, "round")),
+        curves=as_svg_url(learning_curves(history.metrics(), history.best_round, "round")),
     )
     write_text(run_folder / "report.html", page)
     return run_folder / "report.html"

@@ -33,7 +33,7 @@ from retigrade.training.data.corpus import FEWEST_TRAINING_PHOTOS, load_training
 from retigrade.training.hardware import return_freed_memory, start_accelerator
 from retigrade.training.recipes.recipe import Recipe
 from retigrade.training.run import Trained
-from retigrade.training.stage import Product, Stage
+from retigrade.training.stage import Stage, StageResult
 
 _LOOPBACK = "127.0.0.1"
 
@@ -100,7 +100,7 @@ def _starting_model(
 ) -> Model | None:
     log.info("The coordinator trains a starting model on %d photos of its own", len(photos))
     data = load_training_data(photos, recipe, run_folder / "start-cache", Record())
-    sources = {"start": Product.of(start)} if start else {}
+    sources = {"start": StageResult.of(start)} if start else {}
     made = Stage(run_folder / "start", recipe, data, sources, start_accelerator()).run(overwrite)
     return_freed_memory()
     return made.model

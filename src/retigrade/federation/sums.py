@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from retigrade.evaluation.calibration import LOG_TEMPERATURES, negative_log_likelihood, temperature_prior
 from retigrade.evaluation.metrics import (
-    Figures,
+    Metrics,
     area_under_roc,
     average_precision,
-    confusion_figures,
+    confusion_metrics,
     one_grade_failure,
     ranked_probability_score,
 )
@@ -109,26 +109,26 @@ class Sums:
         """Those that were scored."""
         return int(self.matrix.sum())
 
-    def figures(self) -> Figures:
+    def metrics(self) -> Metrics:
         """The grade's; NaN where unknown."""
-        found = confusion_figures(self.matrix) if self.photos else {}
+        found = confusion_metrics(self.matrix) if self.photos else {}
         if self.is_exact:
             found["loss"] = float(np.interp(0, _GRID, self._section(3))) / self.photos
             found["score"] = float(self._section(2)[0]) / self.photos
             found["auc"] = area_under_roc(*_ranked(self._section(1)))
         return {name: found.get(name, math.nan) for name in ("loss", "score", "accuracy", "kappa", "auc")}
 
-    def task_figures(self) -> Figures:
+    def task_metrics(self) -> Metrics:
         """As training's validation gives them, to within a bin."""
-        figures = {}
+        metrics = {}
         for name in _metrics():
             if (counts := np.array(self.terms.get(METRIC + name, []))).any():
                 if name.endswith("_error"):
                     middle = np.searchsorted(counts.cumsum(), counts.sum() / 2)
-                    figures[name] = float(_ERROR_EDGES[middle] + _ERROR_EDGES[1] / 2)
+                    metrics[name] = float(_ERROR_EDGES[middle] + _ERROR_EDGES[1] / 2)
                 else:
-                    figures[name] = (area_under_roc if name.endswith("_auc") else average_precision)(*_ranked(counts))
-        return figures
+                    metrics[name] = (area_under_roc if name.endswith("_auc") else average_precision)(*_ranked(counts))
+        return metrics
 
     def strengths(self, name: str) -> Floats:
         """One for each photo that this threshold is fitted on, rounded down to its bin."""
@@ -149,7 +149,7 @@ class Sums:
         """Why the model must not grade, if the exact sums show it. `taught` counts the training photos by grade."""
         if not self.is_exact:
             return None
-        auc, fewest = self.figures()["auc"], self._section(1).reshape(2, _BINS).sum(axis=1).min()
+        auc, fewest = self.metrics()["auc"], self._section(1).reshape(2, _BINS).sum(axis=1).min()
         by_chance = (
             f"training failed to learn (its referral AUC is {auc:.2f}); try more rounds or another learning_rate"
         )

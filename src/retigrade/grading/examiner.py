@@ -35,8 +35,8 @@ class Examiner:
         self._members = [Member(network, gate and not position) for position, network in enumerate(model.networks)]
         self._reader = model.networks.index(model.reader)
 
-    def examine(self, picture: Picture, explain: bool) -> Findings:
-        """Raise UnreadablePhotoError if the picture cannot be decoded."""
+    def examine(self, picture: Picture, explain: bool, embed: bool = False) -> Findings:
+        """Raise UnreadablePhotoError if it cannot be decoded, and ModelError if the model has no embedding to give."""
         manifest, gate = self._model.manifest, self._gate
         # A single network must see exactly what it was trained on; an ensemble's share the finest decoding.
         largest = max(manifest.size, manifest.gate.size) if manifest.ensemble else manifest.size
@@ -50,6 +50,8 @@ class Examiner:
             return Findings(status="ungradable", fault=f"this model cannot grade: {manifest.failure}", prepared=shown)
         outputs = [member.run(prepared[member.size].pixels) for member in self._members]
         found = self._with_signs(self._graded(outputs, shown), outputs[self._reader], shown)
+        if embed:
+            found = replace(found, embedding=np.concatenate(list(map(Member.embedding, self._members, outputs))))
         if gate:
             if fault := picture.out_of_scope or plain_fault(shown):
                 return self._refused(found, fault)
@@ -114,7 +116,8 @@ class Examiner:
         )
 
     def _refused(self, found: Findings, fault: str) -> Findings:
-        refused = Findings(status="ungradable", fault=ADVICE[fault], quality=found.quality, prepared=found.prepared)
+        kept = {name: getattr(found, name) for name in ("quality", "prepared", "embedding")}
+        refused = Findings(status="ungradable", fault=ADVICE[fault], **kept)
         if not shows_plain_disease(found, fault, self._thresholds):
             view = found.view if found.disc and found.fovea else None
             return replace(refused, view=view, replaceable=is_replaceable(found, fault, self._thresholds))

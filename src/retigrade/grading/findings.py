@@ -55,6 +55,8 @@ class Findings:
     strengths: dict[str, float] = field(default_factory=dict, repr=False, compare=False)
     #: For an ensemble: each member's own probabilities.
     members: dict[str, tuple[float, ...]] = field(default_factory=dict, repr=False, compare=False)
+    #: With `embed`: the network's pooled features; for an ensemble, its members' end to end.
+    embedding: Floats | None = field(default=None, repr=False, compare=False)
     #: With `explain`: the photo as the network saw it.
     prepared: Prepared | None = field(default=None, repr=False, compare=False)
     #: With `explain`: evidence of retinopathy, on a coarse grid that spans `prepared`.

@@ -49,10 +49,10 @@ def plain_fault(prepared: Prepared) -> str | None:
 
 def likeliest_fault(quality: Floats) -> str:
     """The name in ADVICE for a refused photo, from the chances of QUALITY_CLASSES."""
-    chances = dict(zip(QUALITY_CLASSES[1:], quality[1:].tolist(), strict=True))
+    probabilities = dict(zip(QUALITY_CLASSES[1:], quality[1:].tolist(), strict=True))
     # A badly blurred eye hardly looks like one, and "wrong file" would not help its photographer.
-    chances["not_fundus"] /= 2
-    return max(chances, key=chances.__getitem__)
+    probabilities["not_fundus"] /= 2
+    return max(probabilities, key=probabilities.__getitem__)
 
 
 def anatomy_fault(found: Findings) -> str | None:

@@ -34,6 +34,12 @@ class Member:
         """Of each grade, calibrated."""
         return softmax(outputs["logits"], self.model.manifest.calibration.temperature)
 
+    def embedding(self, outputs: Outputs) -> Floats:
+        """The pooled features that the heads read. Raises ModelError if the graph does not give them."""
+        if "embedding" not in outputs:
+            raise ModelError(f"{self.model.folder} gives no embedding, as it was trained before release 0.4")
+        return outputs["embedding"]
+
     def maps(self, outputs: Outputs) -> tuple[Floats, NDArray[np.float32]] | None:
         """Each grade's Grad-CAM before its ReLU, and the heat map; None if the network has neither."""
         if "class_maps" in outputs:

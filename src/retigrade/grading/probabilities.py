@@ -17,16 +17,19 @@ STRONG_EVIDENCE = 20.0
 
 
 def softmax(logits: Floats, temperature: float = 1) -> Floats:
+    """Probabilities along the last axis."""
     scaled = logits.astype(np.float64) / temperature
     powers = np.exp(scaled - scaled.max(axis=-1, keepdims=True))
     return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
 
 
 def sigmoid(logits: Floats) -> Floats:
+    """Through tanh, which cannot overflow."""
     return np.asarray((1 + np.tanh(logits / 2)) / 2)
 
 
 def choose_grade(probabilities: Floats, rule: GradeRule) -> NDArray[np.intp]:
+    """The grade that `rule` gives for each row of five probabilities."""
     if rule == "most_likely":
         return np.asarray(probabilities.argmax(axis=-1))
     return np.asarray((probabilities.cumsum(axis=-1) <= 0.5).sum(axis=-1))  # an even split goes to the worse grade

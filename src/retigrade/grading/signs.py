@@ -40,7 +40,7 @@ class Anatomy:
     @classmethod
     def of(cls, maps: Floats, threshold: float) -> Self:
         """From the disc's and the fovea's maps of logits."""
-        disc, fovea = map(_peak, maps)
+        disc, fovea = map(peak, maps)
         has_disc, has_fovea = sigmoid(maps.max(axis=(1, 2))) >= threshold
         # Disease can hide the fovea; a faint peak at the right distance from the disc still places it.
         has_fovea |= has_disc and _DISC_TO_FOVEA[0] <= math.dist(disc, fovea) <= _DISC_TO_FOVEA[1]
@@ -74,8 +74,8 @@ def in_photo(point: Point | None, box: Box) -> Point | None:
     return point and (left + (point[0] + 1) / 2 * (right - left), top + (point[1] + 1) / 2 * (bottom - top))
 
 
-def _peak(logits: Floats) -> Point:
-    """The centre of the highest cell's neighbourhood, to a part of a cell."""
+def peak(logits: Floats) -> Point:
+    """The centre of the highest cell's neighbourhood, to a part of a cell, where the map spans -1 to 1."""
     row, column = divmod(int(logits.argmax()), logits.shape[1])
     top, left = max(0, row - 2), max(0, column - 2)
     weights = np.exp(2 * (logits[top : row + 3, left : column + 3] - logits[row, column]))

@@ -33,6 +33,7 @@ class Field:
 
     @property
     def short_side(self) -> float:
+        """Of the box, in pixels."""
         left, top, right, bottom = self.box
         return min(right - left, bottom - top)
 

@@ -96,8 +96,7 @@ def _file_name(visit: Visit) -> str:
 
 def _pictures(visit: Visit) -> Iterator[tuple[Eye, str]]:
     for state in (visit.left, visit.right):
-        shown = next((photo for photo in state.photos if photo.grade == state.grade), None)
-        if shown and shown.eye and shown.file:
+        if (shown := state.shown) and shown.eye and shown.file:
             yield shown.eye, shown.file
 
 

@@ -15,6 +15,7 @@ _COLD, _HOT = np.array([0, 110, 255]), np.array([0, 240, 255])
 
 
 def as_jpeg(pixels: Pixels) -> bytes:
+    """A JPEG file's bytes."""
     encoded: bytes = simplejpeg.encode_jpeg(pixels, quality=88)
     return encoded
 

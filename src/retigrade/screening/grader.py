@@ -39,13 +39,15 @@ class Grader:
         *,
         name: str | None = None,
         explain: bool = False,
+        embed: bool = False,
         acquisition: Acquisition | None = None,
     ) -> Result:
         """Take a path, a file's bytes, a Pillow image or an RGB array.
 
         `name` stands in for a path. Without an `acquisition`, the header and the name say whose eye it is.
+        `explain` adds the heat map and the lesions' maps to the result, and `embed` the embedding.
         """
-        result = self.examine(photo, name=name, explain=explain, acquisition=acquisition)
+        result = self.examine(photo, name=name, explain=explain, embed=embed, acquisition=acquisition)
         return result if explain else result.without_pictures()
 
     def examine(
@@ -54,24 +56,27 @@ class Grader:
         *,
         name: str | None = None,
         explain: bool = False,
+        embed: bool = False,
         acquisition: Acquisition | None = None,
     ) -> Result:
         """Like `grade`, but the result holds the prepared photo even where no heat map is asked for."""
         file = name or (os.fspath(photo) if isinstance(photo, str | os.PathLike) else None)
         try:
-            found = self._examiner.examine(open_picture(photo), explain)
+            found = self._examiner.examine(open_picture(photo), explain, embed)
         except UnreadablePhotoError as error:
             found = Findings(status="unreadable", fault=str(error))
         findings = {field.name: getattr(found, field.name) for field in fields(found)}
         return Result(file=file, model=self.model.identity, acquisition=acquisition or acquire(photo, name), **findings)
 
-    def grade_many(self, photos: Location | Iterable[PhotoSource], *, explain: bool = False) -> Iterator[Result]:
+    def grade_many(
+        self, photos: Location | Iterable[PhotoSource], *, explain: bool = False, embed: bool = False
+    ) -> Iterator[Result]:
         """Grade a folder, or any number of photos, on all cores. Results stream out in the same order."""
         if isinstance(photos, str | os.PathLike):
             if not os.path.isdir(photos):
-                return self.grade_many([photos], explain=explain)
-            results = self.grade_many(list_folder(Path(photos)).photos, explain=explain)
+                return self.grade_many([photos], explain=explain, embed=embed)
+            results = self.grade_many(list_folder(Path(photos)).photos, explain=explain, embed=embed)
             return (result for result in results if not result.acquisition.header.is_document)
         if isinstance(photos, np.ndarray) and photos.ndim == 3:  # its rows would pass for grey pictures
             raise TypeError("expected several photos, found one array; use grade")
-        return ordered_map(partial(self.grade, explain=explain), photos)
+        return ordered_map(partial(self.grade, explain=explain, embed=embed), photos)

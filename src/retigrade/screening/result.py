@@ -94,8 +94,8 @@ class Result(Findings):
 
     def as_row(self) -> dict[str, Cell]:
         """The fields of a results file."""
-        chances = dict(zip(PROBABILITY_COLUMNS, self.probabilities or [None] * GRADE_COUNT, strict=True))
-        cells = {name: chances[name] if name in chances else getattr(self, name) for name in COLUMNS}
+        probabilities = dict(zip(PROBABILITY_COLUMNS, self.probabilities or [None] * GRADE_COUNT, strict=True))
+        cells = {name: probabilities[name] if name in probabilities else getattr(self, name) for name in COLUMNS}
         if self.left and self.right:
             cells |= eye_cells(self.left, self.right)
         return {name: round(cell, 4) if isinstance(cell, float) else cell for name, cell in cells.items()}

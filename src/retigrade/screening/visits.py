@@ -53,9 +53,8 @@ def group_visits(results: Iterable[Result]) -> list[Visit]:
     return [visits[at] for at in sorted(visits)]
 
 
-def group_results(results: Iterable[Result], by: Literal["eye", "patient"]) -> list[Result]:
-    """One row for each patient and visit, or for each eye in it."""
-    visits = group_visits(results)
+def visit_rows(visits: Iterable[Visit], by: Literal["eye", "patient"]) -> list[Result]:
+    """One row for each visit, or for each eye in it."""
     return [visit.as_result() for visit in visits] if by == "patient" else [r for v in visits for r in _eye_rows(v)]
 
 

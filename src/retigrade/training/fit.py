@@ -11,7 +11,7 @@ from accelerate.utils import gather_object
 from timm.utils import ModelEmaV3
 from torch import Tensor
 
-from retigrade.evaluation.metrics import Figures
+from retigrade.evaluation.metrics import Metrics
 from retigrade.files import written_whole
 from retigrade.progress import track
 from retigrade.training.loop import Loop, predict
@@ -26,7 +26,7 @@ class State:
 
     step: int = 0
     #: Figures for each finished epoch.
-    history: list[Figures] = field(default_factory=list)
+    history: list[Metrics] = field(default_factory=list)
     best_epoch: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     averaged_with_last: bool = False
@@ -36,6 +36,8 @@ class State:
 
 
 class Fit:
+    """A run of the loop, which continues from `checkpoint` if that exists."""
+
     def __init__(self, loop: Loop, checkpoint: Path) -> None:
         self._loop, self._checkpoint = loop, checkpoint
         self._average = ModelEmaV3(
@@ -83,22 +85,22 @@ class Fit:
         )
 
     def _end_epoch(self) -> None:
-        state, figures = self.state, self._validate()
-        state.diverged = figures is None
-        if figures:
-            if all(figures["score"] < epoch["val_score"] for epoch in state.history):
+        state, metrics = self.state, self._validate()
+        state.diverged = metrics is None
+        if metrics:
+            if all(metrics["score"] < epoch["val_score"] for epoch in state.history):
                 state.best_epoch, state.best_weights = len(state.history) + 1, self._averaged_weights()
             state.history.append(
                 {
                     "epoch": len(state.history) + 1,
                     "train_loss": state.epoch_loss,
-                    **{f"val_{name}": value for name, value in figures.items()},
+                    **{f"val_{name}": value for name, value in metrics.items()},
                     "train_seconds": state.epoch_seconds,
                 }
             )
         state.epoch_loss = state.epoch_seconds = 0.0
 
-    def _validate(self) -> Figures | None:
+    def _validate(self) -> Metrics | None:
         """None where the outputs are not numbers."""
         loop, accelerator, data = self._loop, self._loop.accelerator, self._loop.data
         validation = data.part("val")
@@ -107,7 +109,7 @@ class Fit:
             observed = joined(gather_object(predict(self._average.module, loop.objective, data, share, loop.recipe)))
         if not all(values.isfinite().all() for values in observed.values()):
             return None
-        return loop.objective.figures(observed, data)
+        return loop.objective.metrics(observed, data)
 
     def _try_mean_of_best_and_last(self) -> None:
         """Halfway between an early best and an overfitted end often lies a model better than both."""
@@ -115,7 +117,7 @@ class Fit:
         best = state.best_weights
         mean = {name: (value + last[name]) / 2 if value.is_floating_point() else value for name, value in best.items()}
         self._average.module.load_state_dict(mean)
-        if (figures := self._validate()) and figures["score"] < state.history[state.best_epoch - 1]["val_score"]:
+        if (metrics := self._validate()) and metrics["score"] < state.history[state.best_epoch - 1]["val_score"]:
             state.best_weights, state.averaged_with_last = mean, True
 
     def _averaged_weights(self) -> dict[str, Tensor]:

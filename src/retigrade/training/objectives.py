@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from retigrade.evaluation.metrics import Figures
+from retigrade.evaluation.metrics import Metrics
 from retigrade.models.folder import Model
 from retigrade.training.data.corpus import TrainingData
 from retigrade.training.data.labels import Labels
@@ -16,20 +16,23 @@ from retigrade.training.losses import task_loss
 from retigrade.training.networks.heads import Outputs
 from retigrade.training.networks.network import Network, saved_network
 from retigrade.training.recipes.recipe import Recipe
-from retigrade.training.validation import Observed, observe, validation_figures
+from retigrade.training.validation import Observed, observe, validation_metrics
 
 
 class Objective(Protocol):
+    """What the loop needs to know of a way to learn."""
+
     @property
-    def tasks(self) -> Collection[str]: ...
+    def tasks(self) -> Collection[str]:
+        """Those whose labels it needs."""
 
     def losses(self, network: nn.Module, photos: Tensor, labels: Labels, progress: float) -> Tensor:
         """One for each photo. `progress` runs from 0 to 1."""
 
     def observe(self, network: nn.Module, photos: Tensor, labels: Labels) -> Observed:
-        """What `figures` needs of a batch of validation photos."""
+        """What `metrics` needs of a batch of validation photos."""
 
-    def figures(self, observed: Observed, data: TrainingData) -> Figures:
+    def metrics(self, observed: Observed, data: TrainingData) -> Metrics:
         """A `loss`, and a `score` that is best when lowest."""
 
 
@@ -46,6 +49,7 @@ class Teacher(nn.Module):
 
     @classmethod
     def of(cls, model: Model) -> Self:
+        """From a saved network or ensemble."""
         temperatures = [member.manifest.calibration.temperature for member in model.networks]
         return cls([saved_network(member) for member in model.networks], temperatures, model.manifest.weights)
 
@@ -64,6 +68,8 @@ class Teacher(nn.Module):
 
 @dataclass(frozen=True)
 class Supervised:
+    """Learns from labels, and from a teacher's probabilities."""
+
     recipe: Recipe
     tasks: Collection[str] = ("grade",)
     teacher: Callable[[Tensor], Outputs] | None = None
@@ -93,8 +99,8 @@ class Supervised:
     def observe(self, network: nn.Module, photos: Tensor, labels: Labels) -> Observed:
         return observe({name: logits.float().cpu() for name, logits in network(photos).items()}, labels)
 
-    def figures(self, observed: Observed, data: TrainingData) -> Figures:
-        return validation_figures(observed, data, self.recipe)
+    def metrics(self, observed: Observed, data: TrainingData) -> Metrics:
+        return validation_metrics(observed, data, self.recipe)
 
 
 class Pretraining:
@@ -109,5 +115,5 @@ class Pretraining:
     def observe(self, network: nn.Module, photos: Tensor, labels: Labels) -> Observed:
         return {"losses": network(photos).float().cpu()}
 
-    def figures(self, observed: Observed, data: TrainingData) -> Figures:
+    def metrics(self, observed: Observed, data: TrainingData) -> Metrics:
         return dict.fromkeys(("loss", "score"), float(observed["losses"].mean()))

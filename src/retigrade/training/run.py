@@ -25,7 +25,7 @@ from retigrade.training.hardware import start_accelerator
 from retigrade.training.publishing.gate import check_photos_for_gate
 from retigrade.training.recipes.plan import ONLY_STAGE, Plan, load_plan
 from retigrade.training.recipes.recipe import PARENTS
-from retigrade.training.stage import Product, Stage
+from retigrade.training.stage import Stage, StageResult
 
 
 @dataclass(frozen=True)
@@ -109,20 +109,20 @@ class _Run:
 
     def train(self, folder: Path, data: TrainingData) -> None:
         plan, accelerator = self.plan, self.accelerator
-        products = {name: Product.of(model) for name, model in self.teachers.items()}
+        results = {name: StageResult.of(model) for name, model in self.teachers.items()}
         for number, (name, stage) in enumerate(plan.stages.items(), 1):
-            named = {role: [products[parent] for parent in stage.learning.parents(role)] for role in PARENTS}
-            parents = {role: Product.mean(made) for role, made in named.items() if made}
+            named = {role: [results[parent] for parent in stage.learning.parents(role)] for role in PARENTS}
+            parents = {role: StageResult.mean(made) for role, made in named.items() if made}
             if name in plan.starts:
-                parents["start"] = Product.of(plan.starts[name])
+                parents["start"] = StageResult.of(plan.starts[name])
             with accelerator.main_process_first():
                 sized = data.at_size(stage.network.size)
             if name != ONLY_STAGE and accelerator.is_main_process:
                 log.info("Stage %d of %d: %s", number, len(plan.stages), name)
             place = folder if name == ONLY_STAGE else run_folder(folder) / "stages" / name
-            products[name] = Stage(place, stage, sized, parents, accelerator).run(self.overwrite)
+            results[name] = Stage(place, stage, sized, parents, accelerator).run(self.overwrite)
         if accelerator.is_main_process and ONLY_STAGE not in plan.stages:
-            self._gather(folder, {name: made.model for name, made in products.items() if made.model}, data)
+            self._gather(folder, {name: made.model for name, made in results.items() if made.model}, data)
 
     def cross_validate(self, folder: Path, data: TrainingData, folds: Folds, tables: list[Path]) -> Evaluation | None:
         check_folder(report := run_folder(folder) / OUT_OF_FOLD, EVALUATION_FOLDER)

@@ -33,7 +33,7 @@ _TOKENIZER_SHAPE = ("size", "patch", "vocabulary")
 
 
 @dataclass(frozen=True)
-class Product:
+class StageResult:
     """What a stage hands to later ones. Pre-training gives weights, but no model."""
 
     folder: Path
@@ -42,22 +42,22 @@ class Product:
     model: Model | None
 
     @classmethod
-    def of(cls, model: Model) -> "Product":
+    def of(cls, model: Model) -> "StageResult":
         """From a saved model."""
         return cls(model.folder, None, model.files.get(WEIGHTS_FILE, b""), model)
 
     @classmethod
-    def mean(cls, products: list["Product"]) -> "Product":
+    def mean(cls, results: list["StageResult"]) -> "StageResult":
         """The first one, with the mean of all their weights."""
-        if len(products) == 1:
-            return products[0]
-        each = [safetensors.torch.load(product.weights) for product in products]
+        if len(results) == 1:
+            return results[0]
+        each = [safetensors.torch.load(result.weights) for result in results]
         if any({n: t.shape for n, t in one.items()} != {n: t.shape for n, t in each[0].items()} for one in each):
             raise RetigradeError("start can average only stages that have the same network and tasks")
         mean = {
             name: torch.stack([one[name].double() for one in each]).mean(0).to(t.dtype) for name, t in each[0].items()
         }
-        return replace(products[0], weights=safetensors.torch.save(mean))
+        return replace(results[0], weights=safetensors.torch.save(mean))
 
     @property
     def digest(self) -> str:
@@ -73,17 +73,17 @@ class Stage:
     recipe: Recipe
     data: TrainingData
     #: By the recipe value that names them.
-    parents: dict[str, Product]
+    parents: dict[str, StageResult]
     accelerator: Accelerator
 
-    def run(self, overwrite: bool) -> Product:
+    def run(self, overwrite: bool) -> StageResult:
         """Train the stage, unless its folder holds what this very run made."""
         run_folder = make_run_folder(self.folder)
         checkpoint, marker = run_folder / "checkpoint.pt", run_folder / "done.json"
         identity = self._identity()
         if marker.exists() and marker.read_text() == self._proof(identity):
             log.info("Already trained")
-            return self._product()
+            return self._result()
         with self.accelerator.main_process_first():
             if self.accelerator.is_main_process:
                 claim(checkpoint, identity, overwrite)
@@ -99,7 +99,7 @@ class Stage:
             self._save(network, fit.state)
             write_text(marker, self._proof(identity))
         self.accelerator.wait_for_everyone()
-        return self._product()
+        return self._result()
 
     def _proof(self, identity: dict[str, Any]) -> str:
         files = {file.name: checksum(file.read_bytes()) for file in model_files_in(self.folder)}
@@ -166,10 +166,10 @@ class Stage:
         with written_whole(self.folder / WEIGHTS_FILE) as file:
             file.write_bytes(safetensors.torch.save({n: t.cpu().contiguous() for n, t in kept.state_dict().items()}))
 
-    def _product(self) -> Product:
+    def _result(self) -> StageResult:
         if self.recipe.learning.objective == "grades":
-            return Product.of(load_model(self.folder))
-        return Product(self.folder, self.recipe, (self.folder / WEIGHTS_FILE).read_bytes(), None)
+            return StageResult.of(load_model(self.folder))
+        return StageResult(self.folder, self.recipe, (self.folder / WEIGHTS_FILE).read_bytes(), None)
 
 
 def claim(checkpoint: Path, identity: dict[str, Any], overwrite: bool) -> None:

@@ -75,20 +75,15 @@ def cell_centres(maps: Tensor) -> Tensor:
     return torch.stack(torch.meshgrid(x, y, indexing="xy"))
 
 
-def peaks(maps: Tensor) -> Tensor:
-    """(photos, channels, 2): where each map of logits is highest, to a part of a cell."""
-    weights = (4 * maps.flatten(2)).softmax(2)
-    return (weights[:, :, None] * cell_centres(maps).flatten(1)).sum(3)
-
-
 def _macular_exudates(outputs: Outputs) -> Tensor:
     return outputs["lesions"][:, _EXUDATES, None] - _beyond_macula(outputs["landmarks"].detach())
 
 
 def _beyond_macula(landmarks: Tensor) -> Tensor:
     """What is taken off a logit: nothing at the fovea, and much past a disc diameter from it."""
-    fovea = peaks(landmarks[:, _FOVEA, None])[:, 0, :, None, None]
-    squared = (cell_centres(landmarks) - fovea).square().sum(1, keepdim=True) / _MACULA_RADIUS**2
+    centres, weights = cell_centres(landmarks), (4 * landmarks[:, _FOVEA, None].flatten(2)).softmax(2)
+    fovea = (weights * centres.flatten(1)).sum(2)[..., None, None]
+    squared = (centres - fovea).square().sum(1, keepdim=True) / _MACULA_RADIUS**2
     return (2 * squared.square()).clamp(max=20)
 
 

@@ -35,6 +35,7 @@ class Tokenizer(nn.Module):
         )
 
     def tokens(self, photos: Tensor) -> Tensor:
+        """(photos, patches): each patch's likeliest token."""
         logits: Tensor = self.encoder(self._shrunk(photos))
         return logits.argmax(1).flatten(1)
 

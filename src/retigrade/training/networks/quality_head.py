@@ -14,8 +14,8 @@ _FAULT_STEPS = 3000
 _HAZE_PENALTY = 25
 # In Mahalanobis distances of the most unusual real photo; the rest is room for other cameras.
 _FARTHEST = 1.4
-_DOUBTED_SHARE = 0.002  # of clear photos
-_DOUBT_STEEPNESS = 20
+_FALSE_ALARMS = 0.002  # of clear photos
+_STEEPNESS = 20
 
 
 class QualityHead(nn.Module):
@@ -28,7 +28,7 @@ class QualityHead(nn.Module):
     centre: Tensor
     spread: Tensor
     whitening: Tensor
-    most_doubt: Tensor
+    not_fundus_threshold: Tensor
 
     def __init__(self, real: Tensor) -> None:
         """Take the features of real photos."""
@@ -50,13 +50,15 @@ class QualityHead(nn.Module):
         """The chance of each of QUALITY_CLASSES."""
         standard = self._standard(features)
         distance = (standard @ self.whitening).norm(dim=1, keepdim=True)
-        chances: Tensor = self.faults(standard).softmax(1)
+        probabilities: Tensor = self.faults(standard).softmax(1)
         one_hot = torch.eye(len(QUALITY_CLASSES))
-        doubt = _DOUBT_STEEPNESS * (chances[:, NOT_FUNDUS, None] / self.most_doubt - 1)
-        judges = ((NOT_FUNDUS, 20 * (distance - _FARTHEST)), (BLURRED, self.haze(standard)), (NOT_FUNDUS, doubt))
+        margin = _STEEPNESS * (probabilities[:, NOT_FUNDUS, None] / self.not_fundus_threshold - 1)
+        judges = ((NOT_FUNDUS, 20 * (distance - _FARTHEST)), (BLURRED, self.haze(standard)), (NOT_FUNDUS, margin))
         for fault, logit in judges:
-            chances = chances + chances[:, :1] * logit.sigmoid() * (one_hot[fault] - one_hot[GRADABLE])
-        return chances
+            probabilities = probabilities + probabilities[:, :1] * logit.sigmoid() * (
+                one_hot[fault] - one_hot[GRADABLE]
+            )
+        return probabilities
 
     def fit_faults(self, features: Tensor, classes: Tensor) -> None:
         """Learn which of QUALITY_CLASSES each row of features is."""
@@ -71,10 +73,10 @@ class QualityHead(nn.Module):
             schedule.step()
 
     @torch.no_grad()
-    def fit_doubt(self, held_out: Tensor) -> None:
+    def fit_not_fundus_threshold(self, held_out: Tensor) -> None:
         """Real pictures that are no ordinary fundus differ from generated ones, so a little doubt must be enough."""
-        doubts = self.faults.eval()(self._standard(held_out)).softmax(1)[:, NOT_FUNDUS]
-        self.most_doubt = doubts.quantile(1 - _DOUBTED_SHARE).clamp(0.1, 0.5)
+        scores = self.faults.eval()(self._standard(held_out)).softmax(1)[:, NOT_FUNDUS]
+        self.not_fundus_threshold = scores.quantile(1 - _FALSE_ALARMS).clamp(0.1, 0.5)
 
     def fit_haze(self, features: Tensor, haziness: Tensor) -> None:
         """Ridge logistic regression."""

@@ -34,6 +34,7 @@ class _TalkingHeads(TalkingHeadAttn):
 
 
 def create_transformer(architecture: Architecture, pretrained: bool, dropout: float = 0) -> Any:
+    """Of the architecture's kind and shape; `pretrained` borrows the backbone's weights."""
     shape: dict[str, Any] = {
         "img_size": architecture.size,
         "patch_size": architecture.patch,

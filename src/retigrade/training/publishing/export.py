@@ -30,7 +30,7 @@ _SMALLEST_HALVED = 512
 
 
 class Deployed(nn.Module):
-    """What grading runs: a prepared photo -> logits and, where there are any, quality and the makings of a heat map."""
+    """What grading runs: a prepared photo -> logits, an embedding and, if any, quality and a heat map's makings."""
 
     def __init__(self, network: Network, quality: QualityHead | None, sample: Pixels) -> None:
         super().__init__()
@@ -51,6 +51,7 @@ class Deployed(nn.Module):
         if network.heads and network.heads.macula_to_oedema:
             answers["oedema"] = oedema_by_definition(answers)
         outputs |= {TASKS[name].tensor: logits for name, logits in answers.items()}
+        outputs["embedding"] = network.backbone.forward_head(features, pre_logits=True)
         if self.has_class_maps:
             outputs["class_maps"] = _class_maps(network.backbone, features)
         return outputs

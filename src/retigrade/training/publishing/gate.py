@@ -89,7 +89,7 @@ def fit_gate(samples: Samples) -> tuple[QualityHead, float]:
         torch.cat([clear, samples.generated]), torch.cat([torch.full((len(clear),), GRADABLE), samples.faults])
     )
     head.fit_haze(samples.real[known], samples.haziness[known])
-    head.fit_doubt(samples.held_out)
+    head.fit_not_fundus_threshold(samples.held_out)
     threshold = head.eval()(samples.held_out).detach()[:, GRADABLE].quantile(_CLEAR_PHOTOS_REFUSED)
     return head, round(float(threshold.clamp(0.1, 0.5)), 4)
 

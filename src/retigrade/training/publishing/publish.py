@@ -40,8 +40,8 @@ from retigrade.training.validation import (
     joined,
     observe,
     observe_all,
-    task_figures,
-    validation_figures,
+    task_metrics,
+    validation_metrics,
     validation_outcomes,
 )
 
@@ -80,20 +80,20 @@ def publish(
     probabilities = softmax(observed["grade"].numpy(), calibration.temperature)
     strengths = [found | strengths_of({}, each) for found, each in zip(signs, probabilities, strict=True)]
     inherited = _inherited_thresholds(parents["start"], data, recipe, signs) if "start" in parents else {}
-    thresholds = starting_thresholds(strengths[0], inherited, task_figures(observed))
+    thresholds = starting_thresholds(strengths[0], inherited, task_metrics(observed))
     photos = [data.photos[at] for at in validation]
     thresholds = refit_thresholds(thresholds, photos, strengths, wanted.threshold_source)
     calibration = calibration.model_copy(update={"thresholds": thresholds})
     outcomes = validation_outcomes(logits / calibration.temperature, truth, recipe)
-    figures = rounded(validation_figures(observed, data, recipe, calibration.temperature))
-    del figures["loss"], figures["score"]
+    metrics = rounded(validation_metrics(observed, data, recipe, calibration.temperature))
+    del metrics["loss"], metrics["score"]
     counts = {split: grade_counts(data.photos[at] for at in data.part(split)) for split in ("train", "val")}
     training = {
         "photos_by_grade": counts,
         "epochs": len(state.history),
         "best_epoch": state.best_epoch,
         "averaged_with_last": state.averaged_with_last,
-        "validation": {name: value for name, value in figures.items() if "." not in name},
+        "validation": {name: value for name, value in metrics.items() if "." not in name},
     }
     if state.diverged:
         failure: str | None = f"training diverged in epoch {len(state.history) + 1}; try a lower learning_rate"

@@ -53,6 +53,8 @@ class Augmentation(Strict):
 
 
 class Federation(Strict):
+    """The `[federation]` section."""
+
     rounds: int = Field(ge=1, le=10_000)
     local_epochs: int = Field(ge=1, le=100)
     participation: float = Field(gt=0, le=1)
