@@ -11,7 +11,11 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from retigrade.parallel import usable_cores
+from retigrade import Grader
+from retigrade.grading.runtime import Runtime
+from retigrade.parallel import ordered_map, usable_cores
+from retigrade.photos.prepare import prepare, reduction_for
+from retigrade.photos.read import open_picture
 
 RETIGRADE = (sys.executable, "-m", "retigrade")
 
@@ -49,6 +53,22 @@ def median_seconds(jobs: dict[str, Callable[[], object]], rounds: int = 3) -> di
     """The jobs take turns, so that a slow spell of the machine falls on all alike."""
     times = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds)]
     return {name: statistics.median(round_[name] for round_ in times) for name in jobs}
+
+
+def floor_seconds(photos: Sequence[Path], grader: Grader) -> float:
+    """Decoding the photos, plus running the network as often, each alone on all cores."""
+    size = grader.model.manifest.size
+    network, pixels = Runtime(grader.model.files["network.onnx"]), prepare(open_picture(photos[0]), size).pixels
+
+    def decode(photo: Path) -> None:
+        picture = open_picture(photo)
+        picture.reduced(reduction_for(picture.short_side, size))
+
+    parts = {
+        "decode": lambda: list(ordered_map(decode, photos)),
+        "network": lambda: list(ordered_map(network, [pixels] * len(photos))),
+    }
+    return sum(median_seconds(parts).values())
 
 
 def report(figures: dict[str, float]) -> None:

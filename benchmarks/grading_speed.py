@@ -7,16 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
-from common import RETIGRADE, camera_jpegs, fill_folder, median_seconds, parser, report, run
+from common import RETIGRADE, camera_jpegs, fill_folder, floor_seconds, median_seconds, parser, report, run
 from fastdrs.inference import PyTorchPredictor
 from fastdrs.models import build_model
 from PIL import Image
 
 from retigrade import Grader
-from retigrade.grading.runtime import Runtime
-from retigrade.parallel import ordered_map
-from retigrade.photos.prepare import prepare, reduction_for
-from retigrade.photos.read import open_picture
 
 # Its weights are random here, which does not change its speed.
 PEER_ON_ONE_PHOTO = """
@@ -57,23 +53,10 @@ def one_photo(photo: Path) -> dict[str, float]:
 
 
 def against_floor(kind: str, photos: list[Path], grader: Grader) -> dict[str, float]:
-    size = grader.model.manifest.size
-    network, pixels = Runtime(grader.model.files["network.onnx"]), prepare(open_picture(photos[0]), size).pixels
-
-    def decode(photo: Path) -> None:
-        picture = open_picture(photo)
-        picture.reduced(reduction_for(picture.short_side, size))
-
-    times = median_seconds(
-        {
-            "decode": lambda: list(ordered_map(decode, photos)),
-            "network": lambda: list(ordered_map(network, [pixels] * len(photos))),
-            "whole": lambda: list(grader.grade_many(photos)),
-        }
-    )
+    whole = median_seconds({"whole": lambda: list(grader.grade_many(photos))})["whole"]
     return {
-        f"{kind}: photos a second": len(photos) / times["whole"],
-        f"{kind}: times the floor": times["whole"] / (times["decode"] + times["network"]),
+        f"{kind}: photos a second": len(photos) / whole,
+        f"{kind}: times the floor": whole / floor_seconds(photos, grader),
     }
 
 

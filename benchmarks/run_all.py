@@ -6,7 +6,10 @@ from pathlib import Path
 
 from common import parser
 
-SCRIPTS = ("grading_speed", "web_speed", "clinic_speed", "training_speed", "federation_overhead", "scale")
+SCRIPTS = (
+    *("grading_speed", "feature_speed", "web_speed", "clinic_speed"),
+    *("training_speed", "federation_overhead", "scale"),
+)
 
 
 def main() -> None:
