@@ -1,4 +1,4 @@
-"""How well the quality gate finds unclear photos, and how often a heat map's peak is on a lesion."""
+"""How well the gate finds unclear photos and a missing macula, and how often a heat map's peak is on a lesion."""
 
 import csv
 from collections import defaultdict
@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 from retigrade import Grader
 from retigrade.datasets.load import load_data
 from retigrade.datasets.records import LabelledPhoto
+from retigrade.photos.read import open_picture
 
 
 def clarity(photos: list[LabelledPhoto], grader: Grader) -> dict[str, float]:
@@ -45,6 +46,29 @@ def pointing(photos: list[LabelledPhoto], box_table: Path, grader: Grader) -> di
     return {"IDRiD photos with lesion boxes": len(boxed), "peak in a box": np.mean(hits), "by chance": np.mean(chances)}
 
 
+def without_macula(photos: list[LabelledPhoto], grader: Grader) -> dict[str, float]:
+    """Round fields cut from disc-centred photos, away from where the model places the fovea."""
+    paths, cut = [photo.path for photo in photos if photo.source == "deepdrid"], []
+    whole, outline = (
+        list(grader.grade_many(paths)),
+        cv2.circle(np.zeros((600, 600, 1), np.uint8), (300, 300), 295, 1, -1),
+    )
+    for path, result in zip(paths, whole, strict=True):
+        if result.view == "disc" and result.fovea:
+            pixels = open_picture(path).reduced(1)
+            size = np.array(pixels.shape[1::-1])
+            disc, fovea = size * result.disc, size * result.fovea
+            centre, distance = disc + 0.35 * (disc - fovea), np.linalg.norm(disc - fovea)
+            radius = int(min(1.05 * distance, size.min() / 2 - np.linalg.norm(centre - size / 2)))
+            if radius >= 0.7 * distance:
+                cut.append(cv2.resize(cv2.getRectSubPix(pixels, (2 * radius,) * 2, centre), (600, 600)) * outline)
+    return {
+        f"routine {name}{which}": sum(result.action == "routine" and holds(result) for result in results)
+        for name, results in {"fields with no macula": list(grader.grade_many(cut)), "whole photos": whole}.items()
+        for which, holds in {"": bool, ", taken to show it": lambda result: result.shows_macula}.items()
+    }
+
+
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--model")
@@ -52,7 +76,8 @@ def main() -> None:
     chosen = arguments.parse_args()
     photos = [photo for photo in load_data(chosen.data / "all.csv").photos if photo.split == chosen.split]
     boxes = chosen.data / "idrid/lesion_boxes.csv"
-    report(clarity(photos, Grader.load(chosen.model)) | pointing(photos, boxes, Grader.load(chosen.model, gate=False)))
+    grader, ungated = Grader.load(chosen.model), Grader.load(chosen.model, gate=False)
+    report(clarity(photos, grader) | without_macula(photos, grader) | pointing(photos, boxes, ungated))
 
 
 if __name__ == "__main__":

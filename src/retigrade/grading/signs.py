@@ -36,6 +36,8 @@ class Anatomy:
 
     disc: Point | None
     fovea: Point | None
+    #: The fovea was placed only by its distance from the disc.
+    is_fovea_faint: bool
 
     @classmethod
     def of(cls, maps: Floats, threshold: float) -> Self:
@@ -43,13 +45,13 @@ class Anatomy:
         disc, fovea = map(peak, maps)
         has_disc, has_fovea = sigmoid(maps.max(axis=(1, 2))) >= threshold
         # Disease can hide the fovea; a faint peak at the right distance from the disc still places it.
-        has_fovea |= has_disc and _DISC_TO_FOVEA[0] <= math.dist(disc, fovea) <= _DISC_TO_FOVEA[1]
-        return cls(disc if has_disc else None, fovea if has_fovea else None)
+        is_faint = bool(has_disc and not has_fovea and _DISC_TO_FOVEA[0] <= math.dist(disc, fovea) <= _DISC_TO_FOVEA[1])
+        return cls(disc if has_disc else None, fovea if has_fovea or is_faint else None, is_faint)
 
-    @property
-    def shows_macula(self) -> bool:
-        """Whether the fovea lies well inside the field."""
-        return self.fovea is not None and math.hypot(*self.fovea) <= _IN_VIEW
+    def shows_macula(self, is_diseased: bool) -> bool:
+        """Whether the fovea lies well inside the field. A nasal field has faint peaks too, so those clear no eye."""
+        is_inside = self.fovea is not None and math.hypot(*self.fovea) <= _IN_VIEW
+        return is_inside and (is_diseased or not self.is_fovea_faint)
 
     @property
     def eye(self) -> Eye | None:
