@@ -98,6 +98,9 @@ def test_the_token_guards_everything_even_on_loopback(client):
     del client.headers["Authorization"]
     for path in ("/", "/?token=wrong", "/api/health", "/api/visits.csv", "/review/photos/1/picture", "/static/main.js"):
         assert client.get(path).status_code == client.get(path, auth=("me", "wrong")).status_code == 401
+    for near in (TOKEN[:-1], f"{TOKEN}x", ""):
+        assert client.get("/api/health", auth=("me", near)).status_code == 401
+    assert client.get("/api/health", params={"token": TOKEN}).status_code == 401  # scripts' addresses end up in logs
     assert client.get("/api/health", auth=("me", TOKEN)).status_code == 200
     assert client.get("/api/health").status_code == 401
     assert "HttpOnly" in client.get("/", params={"token": TOKEN}).headers["Set-Cookie"]

@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from retigrade.datasets.duplicates import connected, copy_groups
 from retigrade.datasets.load import load_data
 from retigrade.datasets.records import LabelledPhoto
 from retigrade.datasets.splits import assign_splits, related_groups
+from retigrade.photos.header import Header
 
 
 def prints(count):
@@ -55,6 +57,24 @@ def test_no_patient_or_copy_is_on_two_sides(rows, seed):
     assert all(side == "test" for photo, side in zip(photos, sides, strict=True) if photo.split == "test")
     assert all(side for photo, side in zip(photos, sides, strict=True) if photo.split is None)
     assert not any(side == "train" for photo, side in zip(photos, sides, strict=True) if photo.split == "val")
+
+
+def in_dicom(patient, **header):
+    return Acquisition(patient=patient, origins={"patient": "header"}, header=Header(patient=patient, **header))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"group": "a"}, {"group": "a"}),
+        ({"acquisition": in_dicom("7", patient_name="Ann")}, {"acquisition": in_dicom("7", patient_name="Anne")}),
+        ({"acquisition": in_dicom("7")}, {"acquisition": replace(in_dicom("7"), source="north")}),
+    ],
+    ids=["a group", "one id under two names", "a source on one photo only"],
+)
+def test_linked_photos_are_never_learned_from_and_tested_on(first, second):
+    photos = [LabelledPhoto(Path("a"), 0, "train", **first), LabelledPhoto(Path("b"), 0, "test", **second)]
+    assert split(photos, prints(2)) == [None, "test"]
 
 
 def given_as(source="", **counts):

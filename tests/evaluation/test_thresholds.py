@@ -83,6 +83,25 @@ def test_each_threshold_is_fitted_on_its_own_photos():
     assert refit_thresholds({"oedema": 0.1}, labelled[:19], strengths[:19]) == {"oedema": 0.1}
 
 
+@pytest.mark.parametrize(("outside", "home", "fitted"), [(0.9, 0.5, 0.9), (0.5, 0.9, 0.9), (0.1, 0.1, 0.4)])
+def test_a_lesions_threshold_spares_the_healthy_eyes_of_every_source(outside, home, fitted):
+    healthy = [LabelledPhoto(Path(), 0).with_source(source) for source in ("outside", "home") for _ in range(100)]
+    strengths = [{"haemorrhages": strength} for strength in (outside, home) for _ in range(100)]
+    refitted = refit_thresholds({"haemorrhages": 0.5}, healthy, strengths, "outside")
+    assert refitted["haemorrhages"] == pytest.approx(fitted, abs=2e-4)
+
+
+def test_twenty_photos_are_too_few_to_loosen_a_threshold_cautiously():
+    photos, strengths = [LabelledPhoto(Path(), 3)] * 20, [{"urgent": 0.75}] * 20
+    refitted = [refit_thresholds({"urgent": 0.25}, photos, strengths, cautious=cautious) for cautious in (False, True)]
+    assert refitted == [{"urgent": 0.75}, {"urgent": 0.25}]
+
+
+def test_easy_photos_leave_the_referral_threshold_at_its_cap():
+    truth = np.arange(100) % 5
+    assert fit_calibration(9 * np.eye(5)[truth], truth, 0.95, highest=0.3).referral_threshold == 0.3
+
+
 def test_the_referral_threshold_is_fitted_among_the_chosen_photos():
     random = np.random.default_rng(0)
     truth, chosen = random.integers(5, size=2000), np.arange(2000) < 1000

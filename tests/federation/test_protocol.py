@@ -1,10 +1,14 @@
 """Secure aggregation and its faults, in one process."""
 
 import json
+from dataclasses import replace
+from datetime import datetime
 from itertools import combinations
 
 import numpy as np
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from federated_samples import CHANGE, SITES, Numbers, Wire, credentials, sum_round
 
@@ -147,6 +151,25 @@ def test_a_site_masks_only_with_keys_that_its_peers_signed(wire, kind):
     text, payload = wire.sites["north"].answer(Upload(offers=[own, peer]).model_dump_json())
     assert (json.loads(text), payload) == ({"kind": "refusal", "cause": "failed"}, b"")
     assert "the coordinator sent a key" in wire.sites["north"].failure
+
+
+@pytest.mark.parametrize("role", [None, "project_admin"])
+def test_an_administrators_certificate_is_no_sites(role):
+    site = credentials()["north"]
+    names = {x509.NameOID.COMMON_NAME: "south"} | ({x509.NameOID.UNSTRUCTURED_NAME: role} if role else {})
+    subject, day = x509.Name([x509.NameAttribute(*name) for name in names.items()]), datetime(2026, 1, 1)
+    unsigned = x509.CertificateBuilder(site.certificate.subject, subject, site.key.public_key(), 1, day, day)
+    # A site's key stands in for the authority's, which `init` throws away.
+    peer = replace(site, certificate=unsigned.sign(site.key, hashes.SHA256()), authority=site.certificate)
+    assert peer.is_genuine(peer.offer("0" * 64, {}, [], X25519PrivateKey.generate())) == (role is None)
+
+
+def test_no_mask_is_used_twice():
+    """Two terms under one mask would give away their difference."""
+    first, second = np.zeros((2, 1000), np.int32)
+    add_mask(first, bytes(range(32)), "counts")
+    add_mask(second, bytes(range(32)), "scores")
+    assert not (first == second).any()
 
 
 def test_a_seed_is_released_only_for_the_upload_that_was_made(wire):
