@@ -1,5 +1,7 @@
+import shutil
 from copy import deepcopy
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -114,3 +116,10 @@ def test_each_patient_is_drawn_by_chance(gradient, monkeypatch):
     monkeypatch.setattr(private_loop, "collate", lambda examples: drawn.append(1) or collate(examples))
     gradient([[0]] * 4000, 0.01, 0)
     assert 10 < len(drawn) < 80
+
+
+def test_a_stored_budget_has_spent_what_it_had(tmp_path):
+    """The sample never changes."""
+    budget = Budget.open(Path(shutil.copy(Path(__file__).parents[1] / "stored/privacy-1.json", tmp_path)))
+    assert budget.run("a", np.ones((9, 5))).photos_by_grade[0] == pytest.approx(6.105, abs=1e-3)
+    assert str(budget) == "epsilon 1.03 of 3 spent"

@@ -19,7 +19,7 @@ def edit_manifest(path, **changes):
         ("manifest.json", lambda path: path.unlink(), "manifest.json: No such file"),
         ("manifest.json", lambda path: path.write_text("{"), "manifest.json: not JSON"),
         ("manifest.json", lambda path: edit_manifest(path, size=0), "manifest.json: size"),
-        ("manifest.json", lambda path: edit_manifest(path, format=4), "later Retigrade"),
+        ("manifest.json", lambda path: edit_manifest(path, format=5), "later Retigrade"),
     ],
 )
 def test_a_damaged_folder_is_refused_by_name(tmp_path, file, damage, message):

@@ -37,11 +37,11 @@ def check_results(folder, expected, eye=drawn_eye):
             assert {name: found[name] for name in row} == pytest.approx(row, abs=2e-3)
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_model_folder_gives_the_results_that_it_gave(version):
     name = f"model-{version}"
     assert load_model(HERE / name).manifest.format == version
-    eye = drawn_eye if version < 3 else lambda seed, grade: marked_eye(seed, grade)[0]
+    eye = drawn_eye if version != 3 else lambda seed, grade: marked_eye(seed, grade)[0]
     check_results(HERE / name, json.loads((HERE / f"results-{version}.json").read_text())[name], eye)
 
 
@@ -55,7 +55,7 @@ def test_the_built_in_model_of_format_1(tmp_path):
     check_results(tmp_path / OLD_BUILT_IN, json.loads((HERE / "results-1.json").read_text())["built-in"])
 
 
-@pytest.mark.parametrize("name", ["model-1", "model-2/members/vit", "model-3"])
+@pytest.mark.parametrize("name", ["model-1", "model-2/members/vit", "model-3", "model-4"])
 def test_old_weights_still_compute_what_their_graph_does(name):
     model = load_model(HERE / name)
     pixels = prepare(open_picture(drawn_eye(0, 2)), model.manifest.size).pixels

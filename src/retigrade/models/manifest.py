@@ -8,7 +8,7 @@ from retigrade.grades import GRADE_LABELS, GradeRule
 from retigrade.models.tasks import TASKS, Task
 
 #: What this release writes, and the latest that it opens.
-FORMAT: Final = 3
+FORMAT: Final = 4
 MANIFEST_FILE = "manifest.json"
 NETWORK_FILE: Final = "network.onnx"
 WEIGHTS_FILE = "weights.safetensors"
@@ -19,6 +19,7 @@ MEMBER_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
 MOST_MEMBERS = 16
 
 Combination = Literal["mean", "vote"]
+Expansions = list[Annotated[int, Field(ge=2)]]
 Size = Annotated[int, Field(ge=32, le=2048)]
 Threshold = Annotated[float, Field(ge=0, le=1)]
 
@@ -28,7 +29,7 @@ class _Part(BaseModel):
 
 
 class Architecture(_Part):
-    """All that a network's weights depend on, besides its outputs. The defaults are those of formats 1 and 2."""
+    """All that a network's weights depend on, besides its outputs. The defaults are those of earlier formats."""
 
     # A plain timm name: with a prefix such as "hf-hub:", timm would fetch or open whatever it names.
     backbone: str = Field(pattern=r"^\w+(\.[\w-]+)?$")
@@ -42,6 +43,8 @@ class Architecture(_Part):
     normalise: Literal["backbone", "local", "photo"] = "local"
     linear_head: bool = False
     decoder_width: int = Field(32, ge=8, le=512)
+    #: The inner channels of each inverted residual block; empty for the backbone's own.
+    expansions: Expansions = []
 
 
 class Gate(_Part):
@@ -78,7 +81,7 @@ class Ensemble(_Part):
 class Manifest(_Part):
     """manifest.json, of any released format."""
 
-    format: Literal[1, 2, 3]
+    format: Literal[1, 2, 3, 4]
     preparation: Literal["field-square-1"]
     size: Size
     grades: tuple[str, str, str, str, str] = GRADE_LABELS

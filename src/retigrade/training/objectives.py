@@ -81,9 +81,11 @@ class Supervised:
         taught |= self.teacher(photos) if self.teacher else {}
         outputs = {name: logits.float() for name, logits in network(photos).items()}
         with torch.autocast(photos.device.type, enabled=False):
-            return torch.stack([self.recipe.tasks[n] * self._loss(n, outputs, labels, taught) for n in self.tasks]).sum(
-                0
-            )
+            return self.against(outputs, labels, taught)
+
+    def against(self, outputs: Outputs, labels: Labels, taught: Outputs) -> Tensor:
+        """Each photo's loss, summed over the tasks. `taught` holds a teacher's probabilities."""
+        return torch.stack([self.recipe.tasks[n] * self._loss(n, outputs, labels, taught) for n in self.tasks]).sum(0)
 
     def _loss(self, name: str, outputs: Outputs, labels: Labels, taught: Outputs) -> Tensor:
         logits, lesson, learning = outputs[name], taught.get(name), self.recipe.learning

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from accelerate import Accelerator
@@ -13,6 +14,7 @@ from torch import nn
 
 from retigrade.errors import RetigradeError
 from retigrade.files import PARTIAL_SUFFIX, write_text, written_whole
+from retigrade.grades import GRADE_COUNT
 from retigrade.models.folder import Model, checksum, load_model, model_files_in
 from retigrade.models.manifest import WEIGHTS_FILE
 from retigrade.models.record import make_run_folder
@@ -21,8 +23,9 @@ from retigrade.training.data.corpus import TrainingData
 from retigrade.training.fit import Fit, State
 from retigrade.training.hardware import place
 from retigrade.training.history import save_history, show_epoch
+from retigrade.training.imitation import Imitation
 from retigrade.training.loop import Loop
-from retigrade.training.networks.network import Network, load_weights
+from retigrade.training.networks.network import Network, as_batch, load_weights
 from retigrade.training.networks.pretraining import MaskedModel, Tokenizer
 from retigrade.training.objectives import Objective, Pretraining, Supervised, Teacher
 from retigrade.training.publishing.gate import check_backbone_for_gate
@@ -30,6 +33,7 @@ from retigrade.training.publishing.publish import publish
 from retigrade.training.recipes.recipe import PARENTS, Recipe
 
 _TOKENIZER_SHAPE = ("size", "patch", "vocabulary")
+_PRUNING_PHOTOS = 16  # of each grade
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,9 @@ class Stage:
         inherited = start.model.manifest.outputs.keys() if start and start.model else set()
         labelled = self.data.labelled_tasks(recipe) if recipe.learning.objective == "grades" else {"grade"}
         tasks = {*labelled, *inherited}.intersection(recipe.wanted_tasks)
+        origin = start.model.manifest.architecture if start and start.model else None
+        if start and origin and origin.expansions != recipe.network.expansions:
+            return self._build_pruned(start, origin.expansions, tasks & inherited)
         network = Network.of(recipe, tasks, pretrained=recipe.network.pretrained and start is None and not resuming)
         if start:
             load_weights(network, start.weights, start.folder)
@@ -134,9 +141,26 @@ class Stage:
         if teacher and recipe.network.transformer == "deit":
             network.backbone.set_distilled_training()
         # A task that only the starting model knows would be forgotten as the trunk changes.
-        origin = start.model if start and set(network.tasks) - labelled else None
-        teachers = (place(Teacher.of(model), self.accelerator.device) if model else None for model in (teacher, origin))
+        knowing = start.model if start and set(network.tasks) - labelled else None
+        teachers = (
+            place(Teacher.of(model), self.accelerator.device) if model else None for model in (teacher, knowing)
+        )
         return network, Supervised(recipe, network.tasks, *teachers)
+
+    def _build_pruned(self, start: StageResult, widths: list[int], tasks: set[str]) -> tuple[nn.Module, Objective]:
+        recipe, data = self.recipe, self.data
+        if recipe.learning.teacher or recipe.learning.objective != "grades":
+            raise RetigradeError(
+                "a stage that prunes learns from its start; it takes no teacher and no other objective"
+            )
+        original = Network.of(recipe.changed(expansions=widths), tasks).eval()
+        load_weights(original, start.weights, start.folder)
+        # Each grade's photos, or the channels that only disease excites would seem useless.
+        drawn = np.random.default_rng(recipe.optimizer.seed).permutation(data.part("train"))
+        chosen = np.concatenate([drawn[data.grades[drawn] == grade][:_PRUNING_PHOTOS] for grade in range(GRADE_COUNT)])
+        network = original.pruned(recipe.network.expansions, as_batch(torch.from_numpy(data.pixels[chosen])))
+        place(original, self.accelerator.device)
+        return network, Imitation(recipe, network.tasks, original=original)
 
     def _announce(self, state: State, objective: Objective) -> None:
         recipe = self.recipe

@@ -1,8 +1,10 @@
 import io
+import shutil
 import socket
 import threading
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from clinic_rig import eventually, faults_in, listed_in, tool
@@ -299,3 +301,14 @@ def test_closing_does_not_wait_for_a_silent_archive(clinic, shoot, monkeypatch):
             courier.close()
             eventually(lambda: not sending.is_alive())
     assert courier.status()["waiting"] == 1
+
+
+def test_a_stored_outbox_of_version_1_keeps_what_waits_and_what_was_sent(tmp_path, shoot):
+    """The archive has A's report, and B's waits. The sample never changes."""
+    with Store(shutil.copytree(Path(__file__).parents[1] / "stored/outbox-1", tmp_path / "store")) as store:
+        clinic = Clinic(store)
+        assert [(report.PatientID, action(report)) for report in clinic.reports()] == [("B", "REFER-URGENT")]
+        clinic.take(shoot("A", "R"))
+        (report,) = clinic.reports()
+        (earlier,) = report[REPLACES][0].ReferencedSeriesSequence[0].ReferencedSOPSequence
+        assert earlier.ReferencedSOPInstanceUID == "2.25.106405638912811034303602371684792446877"

@@ -1,6 +1,7 @@
 """A timm backbone with a head for each task, which takes prepared photos as they are."""
 
 from collections.abc import Collection
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from retigrade.models.manifest import WEIGHTS_FILE, Architecture
 from retigrade.models.tasks import TASKS
 from retigrade.training.networks.contrast import clahe, local_contrast, standardised
 from retigrade.training.networks.heads import DECODED_STAGES, Heads, Outputs
+from retigrade.training.networks.pruning import narrow_blocks, prune_blocks
 from retigrade.training.networks.transformers import create_transformer
 from retigrade.training.recipes.recipe import Recipe
 
@@ -70,8 +72,18 @@ class Network(nn.Module):
             outputs |= self.heads(outputs["grade"], self.backbone.forward_head(features, pre_logits=True), stages)
         return outputs
 
-    def forward(self, photos: Tensor) -> Outputs:
-        return self.outputs(*self.trunk(photos))
+    def forward(self, photos: Tensor, with_stages: bool = False) -> Outputs:
+        """Each task's logits and, if asked, the features at each stride from 4 on."""
+        features, stages = self.trunk(photos)
+        shown = {f"stage {number}": planes for number, planes in enumerate(stages) if with_stages and number}
+        return self.outputs(features, stages) | shown
+
+    def pruned(self, expansions: list[int], photos: Tensor) -> Self:
+        """A copy with narrower blocks, which answers about alike on `photos`. Raises RetigradeError if it cannot be."""
+        copy = deepcopy(self)
+        prune_blocks(copy.backbone, expansions, self.normalised(photos))
+        copy.architecture = self.architecture.model_copy(update={"expansions": expansions})
+        return copy
 
     @torch.no_grad()
     def _create_heads(self) -> Heads:
@@ -124,6 +136,8 @@ def _create_backbone(architecture: Architecture, pretrained: bool, dropout: floa
     except Exception as error:  # timm and the hub client raise many kinds
         hint = " With no network, use --from MODEL or --set pretrained=false." if pretrained else ""
         raise RetigradeError(f"cannot build {name!r} at {size} px: {error}.{hint}") from error
+    if architecture.expansions:
+        narrow_blocks(backbone, architecture.expansions)
     if architecture.linear_head and hasattr(backbone, "norm_head"):
         backbone.conv_head = backbone.norm_head = backbone.act2 = nn.Identity()
         backbone.classifier = nn.Linear(backbone.num_features, GRADE_COUNT)

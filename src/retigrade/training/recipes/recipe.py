@@ -1,19 +1,23 @@
 """A recipe: every choice that training makes for one network."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import timm
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from retigrade.grades import GRADE_COUNT, GradeRule
-from retigrade.models.manifest import Architecture
+from retigrade.models.manifest import Architecture, Expansions
 from retigrade.models.tasks import TASKS
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Strength = Annotated[float, Field(ge=0, lt=1)]
 
 Weight = Annotated[float, Field(ge=0)]
+
+#: `--set` gives a list as text, such as "1,2" or "[1, 2]".
+_LISTED = BeforeValidator(lambda given: re.findall(r"[^][,\s]+", given) if isinstance(given, str) else given)
 
 #: These may hold a path, so they are neither shared nor obeyed at a hospital.
 PARENTS = {"start", "teacher", "tokenizer"}
@@ -70,6 +74,7 @@ class Federation(Strict):
 class NetworkSettings(Architecture):
     """The `[network]` section."""
 
+    expansions: Annotated[Expansions, _LISTED]
     pretrained: bool
     dropout: Strength
 
@@ -123,7 +128,7 @@ class Source(Strict):
     """One entry of `[sources]`."""
 
     weight: Weight = 1
-    grades: list[Weight] = Field([1] * GRADE_COUNT, min_length=GRADE_COUNT, max_length=GRADE_COUNT)
+    grades: Annotated[list[Weight], _LISTED] = Field([1] * GRADE_COUNT, min_length=GRADE_COUNT, max_length=GRADE_COUNT)
     skip: list[str] = []
 
 
