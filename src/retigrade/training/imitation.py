@@ -22,6 +22,10 @@ class Imitation(Supervised):
     original: Network
 
     def losses(self, network: nn.Module, photos: Tensor, labels: Labels, progress: float) -> Tensor:
+        # A small batch's own statistics would move the logits as much as pruning does.
+        for layer in network.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.eval()
         with torch.no_grad():  # a CPU is faster on as few as fit its cache
             parts = [self.original(few, with_stages=True) for few in photos.split(2 if photos.is_cpu else len(photos))]
         wanted = {name: torch.cat([part[name] for part in parts]).float() for name in parts[0]}

@@ -31,7 +31,7 @@ def prune_blocks(backbone: Any, expansions: Sequence[int], photos: Tensor) -> No
     given = wanted = _each(nn.Sequential(backbone.conv_stem, backbone.bn1), photos)
     for block in (block for stage in backbone.blocks for block in stage):
         wanted = _each(block, wanted)
-        if block in counts:
+        if block in counts and counts[block] < block.conv_dw.groups:
             _prune(block, counts[block], given, wanted - given if block.has_skip else wanted)
         given = _each(block, given)
 
