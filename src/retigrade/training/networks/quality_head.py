@@ -40,7 +40,7 @@ class QualityHead(nn.Module):
         variances, directions = torch.linalg.eigh(standard.T.cov() + 0.1 * torch.eye(count))
         whitening = directions / variances.sqrt()
         self.register_buffer("whitening", whitening / (standard @ whitening).norm(dim=1).max())
-        self.register_buffer("most_doubt", torch.tensor(0.5))
+        self.register_buffer("not_fundus_threshold", torch.tensor(0.5))
         self.faults = nn.Sequential(
             nn.Dropout(0.1), nn.Linear(count, 128), nn.ReLU(), nn.Linear(128, len(QUALITY_CLASSES))
         )
