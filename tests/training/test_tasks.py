@@ -24,7 +24,7 @@ def outputs_of(model, tables, folder):
 
 def test_each_labelled_task_gets_a_head_and_each_source_its_figures(marked_model):
     manifest = json.loads((marked_model / "manifest.json").read_text())
-    assert (manifest["format"], manifest["architecture"]["backbone"]) == (3, TINY_TASKS["backbone"])
+    assert (manifest["format"], manifest["architecture"]["backbone"]) == (4, TINY_TASKS["backbone"])
     assert list(manifest["outputs"]) == ["grade", "oedema", "eye", "lesions", "landmarks"]
     # So short a run does not learn the eye, and a head that fails on validation photos is not used.
     assert manifest["training"]["validation"]["eye_auc"] < 0.8
