@@ -60,8 +60,8 @@ def observe(outputs: Outputs, labels: Labels) -> Observed:
         for at, channel in enumerate(task.channels):
             known = weights[:, at] == 1
             if task.kind == "point":
-                found = torch.tensor([peak(each) for each in logits[:, at].numpy()])
-                observed[f"{channel}_error"] = (found - labels[name][:, at])[known].norm(dim=1) / 2
+                found = torch.tensor([peak(each) for each in logits[known, at].numpy()]).view(-1, 2)
+                observed[f"{channel}_error"] = (found - labels[name][known, at]).norm(dim=1) / 2
             else:
                 metric = f"{name}_auc" if task.kind == "yes_no" else f"{channel}_ap"
                 observed[metric] = torch.stack([logits[known, at].flatten(), targets[known, at].flatten()], 1)

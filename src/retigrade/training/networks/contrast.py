@@ -1,5 +1,7 @@
 """Even out a photo's lighting. These run on a batch's device, and inside the exported graph."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -15,21 +17,31 @@ def field_of(photos: Tensor) -> Tensor:
 def local_contrast(photos: Tensor) -> Tensor:
     """Each pixel against its surroundings, which cancels a camera's exposure, tint and shading."""
     field, size = field_of(photos), photos.shape[-1]
+    with torch.autocast(photos.device.type, enabled=False):
+        background = _smoothed(photos) / (_smoothed(field) + 1e-4)
+        # The constant keeps the noise of dark parts from being amplified.
+        gain = 16 / (background.mean(1, keepdim=True) + 0.1)
+        return (photos - _enlarged(background, size)) * (_enlarged(gain, size) * field)
 
-    def smoothed(planes: Tensor) -> Tensor:
-        cells = functional.avg_pool2d(planes, max(1, size // 40))
-        return functional.avg_pool2d(functional.avg_pool2d(cells, 3, 1, 1), 3, 1, 1)
 
-    def enlarged(cells: Tensor) -> Tensor:
-        """Bilinear, as two matrix products: ONNX Runtime's own resizing takes four times as long."""
-        spread = functional.interpolate(torch.eye(cells.shape[-1], device=cells.device)[None], size, mode="linear")[0]
-        with torch.autocast(cells.device.type, enabled=False):
-            return (spread.T @ cells) @ spread
+def _smoothed(planes: Tensor) -> Tensor:
+    """On a grid of about 40 cells a side. ONNX Runtime sums rows several times as fast as it pools."""
+    side = max(1, planes.shape[-1] // 40)
+    rows = planes[:, :, : planes.shape[2] // side * side].unflatten(2, (-1, side)).sum(3) / side
+    cells = functional.avg_pool2d(rows, (1, side))
+    return functional.avg_pool2d(functional.avg_pool2d(cells, 3, 1, 1), 3, 1, 1)
 
-    background = smoothed(photos) / (smoothed(field) + 1e-4)
-    # The constant keeps the noise of dark parts from being amplified.
-    gain = 16 / (background.mean(1, keepdim=True) + 0.1)
-    return (photos - enlarged(background)) * (enlarged(gain) * field)
+
+def _enlarged(cells: Tensor, size: int) -> Tensor:
+    """Bilinear, as matrix products, which ONNX Runtime does many times as fast as it resizes."""
+    count, bands = cells.shape[-1], math.gcd(size, 8)
+    spread = functional.interpolate(torch.eye(count, device=cells.device)[None], size, mode="linear")[0]
+    # A band of rows depends on the few cells beside it alone.
+    reach = min(count, count // bands + 4)
+    firsts = (torch.arange(bands, device=cells.device) * count // bands - 1).clamp(0, count - reach)
+    beside = firsts[:, None] + torch.arange(reach, device=cells.device)
+    down = spread.T.unflatten(0, (bands, -1)).take_along_dim(beside[:, None], 2)
+    return (down @ (cells @ spread).index_select(2, beside.flatten()).unflatten(2, beside.shape)).flatten(2, 3)
 
 
 def standardised(photos: Tensor) -> Tensor:

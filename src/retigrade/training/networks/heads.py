@@ -52,13 +52,19 @@ class Heads(nn.Module):
         outputs = {"grade": grade} | {name: head(pooled) for name, head in self.answers.items()}
         if self.decoder:
             decoded = self.decoder(stages[-DECODED_STAGES:])
-            outputs |= {name: head(decoded).float() for name, head in self.maps.items()}
+            outputs |= self._mapped(decoded)
         if self.lesions_to_grade:
             outputs["grade"] = grade + self.lesions_to_grade(_evidence(outputs["lesions"]))
         if self.macula_to_oedema:
             exudates = torch.cat([outputs["lesions"][:, _EXUDATES, None], _macular_exudates(outputs)], 1)
             outputs["oedema"] = outputs["oedema"] + self.macula_to_oedema(_evidence(exudates))
         return outputs
+
+    def _mapped(self, decoded: Tensor) -> Outputs:
+        """One convolution for all maps costs no more than one for each, since a CPU computes 8 or 16 at once."""
+        weight, bias = (torch.cat([getattr(head, part) for head in self.maps.values()]) for part in ("weight", "bias"))
+        maps = functional.conv2d(decoded, weight, bias, padding=1).float()
+        return dict(zip(self.maps, maps.split([len(TASKS[name].channels) for name in self.maps], 1), strict=True))
 
 
 def oedema_by_definition(outputs: Outputs) -> Tensor:

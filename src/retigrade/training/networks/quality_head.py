@@ -100,7 +100,6 @@ def quality_features(photos: Tensor, stages: list[Tensor]) -> Tensor:
     """Each channel's mean and deviation. The colours are added because normalising the input hides them."""
     features = []
     for planes in (photos[..., 4::8, 4::8], *stages[1:STAGES]):
-        mean = planes.float().mean((2, 3), keepdim=True)
-        centred = planes - mean
-        features += [mean.flatten(1), ((centred * centred).mean((2, 3)) + 1e-6).log() / 2]
+        mean, squares = planes.float().mean((2, 3)), (planes.float() * planes.float()).mean((2, 3))
+        features += [mean, ((squares - mean * mean).relu() + 1e-6).log() / 2]
     return torch.cat(features, dim=1)
