@@ -9,10 +9,11 @@ from retigrade import Grader, RetigradeError, train
 from retigrade.models.folder import load_model
 from retigrade.photos.prepare import prepare
 from retigrade.photos.read import open_picture
-from retigrade.training.imitation import Imitation
+from retigrade.training.imitation import Recovery
 from retigrade.training.networks.network import Network, as_batch, saved_network
-from retigrade.training.objectives import Supervised, Teacher
+from retigrade.training.objectives import Supervised
 from retigrade.training.recipes.plan import load_recipe
+from retigrade.training.teacher import Teacher
 
 EYES = [drawn_eye(900 + seed, seed % 5) for seed in range(40)]
 
@@ -41,13 +42,14 @@ def test_channels_that_repeat_others_or_are_dead_go_at_no_cost(tiny_model):
 
 
 @torch.no_grad()
-def test_imitation_costs_nothing_for_the_original_and_sees_features_that_no_answer_shows(tiny_model):
+def test_recovery_costs_nothing_for_the_original_and_sees_features_that_no_answer_shows(tiny_model):
     original, recipe, photos = saved_network(load_model(tiny_model)), load_recipe("default", TINY), batch(EYES[:5])
     labels, other = {"grade": torch.eye(5)}, deepcopy(original)
     other.backbone.blocks[-1][-1].bn3.bias += 1
     other.backbone.bn2.running_mean += other.backbone.conv_head.weight.sum((1, 2, 3))  # which undoes it
     taught = Supervised(recipe, teacher=Teacher([original])).losses(original, photos, labels, 0)
-    same, shifted = (Imitation(recipe, original=original).losses(each, photos, labels, 0) for each in (original, other))
+    recovery = Recovery(recipe, teacher=Teacher([original]))
+    same, shifted = (recovery.losses(each, photos, labels, 0) for each in (original, other))
     assert other(photos)["grade"].numpy() == pytest.approx(original(photos)["grade"].numpy(), abs=1e-3)
     assert same.numpy() == pytest.approx(taught.numpy(), abs=1e-4)
     assert (shifted - same).min() > 0.05

@@ -64,7 +64,7 @@ def test_the_vits_head_has_128_mish_units():
 
 def test_distillation_by_hand():
     own, imitation = torch.tensor([[0.5, 0.2, 0.1, 0.1, 0.1]]), torch.tensor([[0.1, 0.1, 0.25, 0.45, 0.1]])
-    taught, labels = {"grade": torch.tensor([[0, 0.4, 0.6, 0, 0]])}, {"grade": torch.eye(5)[:1]}
+    taught, labels = {"grade": torch.tensor([[0, 0.4, 0.6, 0, 0]]).log()}, {"grade": torch.eye(5)[:1]}
 
     def loss(**outputs):
         objective = Supervised(recipe_of("vit", ordinal_weight=0), teacher=lambda _: taught)

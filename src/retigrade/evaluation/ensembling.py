@@ -90,12 +90,28 @@ def ensemble(
 
 def score_members(members: Mapping[str, Model], photos: list[LabelledPhoto]) -> Scored:
     """Each result holds every member's probabilities. The gate is off, so that all photos count."""
-    return score(photos, Grader(_untuned(members), gate=False))
+    return score(photos, Grader(untuned(members), gate=False))
 
 
-def _untuned(members: Mapping[str, Model]) -> Model:
-    manifest = _manifest(members, Ensemble(combination="mean", weights=dict.fromkeys(members, 1.0)))
-    return Model(Path(), manifest, "untuned", b"", {}, dict(members))
+def untuned(members: Mapping[str, Model]) -> Model:
+    """Their plain mean, as a model that is not saved."""
+    manifests, files = [member.manifest for member in members.values()], member_files(members)
+    rules = {manifest.grade_rule for manifest in manifests}
+    manifest = Manifest(
+        format=FORMAT,
+        preparation=manifests[0].preparation,
+        size=max(manifest.size for manifest in manifests),
+        grade_rule=rules.pop() if len(rules) == 1 else "median",
+        calibration=Calibration(temperature=1, referral_threshold=0.5, photos=0),
+        gate=manifests[0].gate,
+        ensemble=Ensemble(combination="mean", weights=dict.fromkeys(members, 1.0)),
+        recipe={},
+        training={},
+        credit=" ".join(dict.fromkeys(manifest.credit for manifest in manifests)).strip(),
+        terms=" ".join(dict.fromkeys(manifest.terms for manifest in manifests)).strip(),
+        checksums={name: checksum(contents) for name, contents in files.items()},
+    )
+    return Model(Path(), manifest, "untuned", b"", files, dict(members))
 
 
 def member_probabilities(scored: Scored) -> Floats:
@@ -120,8 +136,8 @@ def save_ensemble(
     truth = scored.outcomes.truth
     probabilities = member_probabilities(scored) if aim else np.stack([scored.outcomes.probabilities] * len(members))
     aim = aim if combination == "mean" else None
-    manifest = _manifest(members, Ensemble(combination=combination, weights=dict.fromkeys(members, 1 / len(members))))
-    rule = manifest.grade_rule
+    model = untuned(members)
+    manifest, rule = model.manifest, model.manifest.grade_rule
     weights = search_weights(probabilities, truth, rule, aim).tolist() if aim else manifest.weights
     mean = combine(probabilities, weights, combination, rule)[0]
     among = np.array([referral.source in ("", photo.source) for photo in scored.photos])
@@ -132,11 +148,10 @@ def save_ensemble(
     # The other outputs are one member's, and keep its thresholds.
     urgent = {"urgent": FIRST_THRESHOLDS["urgent"]}
     urgent = refit_thresholds(urgent, scored.photos, scored.strengths(calibrated), referral.source)
-    inherited = _untuned(members).reader.manifest.calibration.thresholds
+    inherited = model.reader.manifest.calibration.thresholds
     calibration = calibration.model_copy(update={"thresholds": inherited | urgent})
     outcomes = Outcomes.all_graded(truth, grades, calibrated)
     failures = (f"its member {name}'s {m.manifest.failure}" for name, m in members.items() if m.manifest.failure)
-    files = member_files(members)
     manifest = manifest.model_copy(
         update={
             "ensemble": Ensemble(combination=combination, weights=dict(zip(members, weights, strict=True))),
@@ -146,30 +161,10 @@ def save_ensemble(
                 "validation": rounded(headline(outcomes)),
             },
             "failure": next(failures, None) or one_grade_failure(confusion_matrix(outcomes, np.ones(len(truth)))),
-            "checksums": {name: checksum(contents) for name, contents in files.items()},
         }
     )
-    save_model(folder, manifest, files, record)
+    save_model(folder, manifest, model.files, record)
     return manifest
-
-
-def _manifest(members: Mapping[str, Model], joined: Ensemble) -> Manifest:
-    manifests = [member.manifest for member in members.values()]
-    rules = {manifest.grade_rule for manifest in manifests}
-    return Manifest(
-        format=FORMAT,
-        preparation=manifests[0].preparation,
-        size=max(manifest.size for manifest in manifests),
-        grade_rule=rules.pop() if len(rules) == 1 else "median",
-        calibration=Calibration(temperature=1, referral_threshold=0.5, photos=0),
-        gate=manifests[0].gate,
-        ensemble=joined,
-        recipe={},
-        training={},
-        credit=" ".join(dict.fromkeys(manifest.credit for manifest in manifests)).strip(),
-        terms=" ".join(dict.fromkeys(manifest.terms for manifest in manifests)).strip(),
-        checksums={},
-    )
 
 
 def _named(networks: list[Model]) -> dict[str, Model]:

@@ -37,9 +37,10 @@ from retigrade.training.data.labels import Labels
 from retigrade.training.hardware import place, return_freed_memory, start_accelerator
 from retigrade.training.loop import Loop
 from retigrade.training.networks.network import Network
-from retigrade.training.objectives import Supervised, Teacher
+from retigrade.training.objectives import Supervised
 from retigrade.training.recipes.plan import load_recipe
 from retigrade.training.recipes.recipe import Recipe
+from retigrade.training.teacher import Teacher
 
 
 @dataclass(frozen=True)

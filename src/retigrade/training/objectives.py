@@ -1,21 +1,20 @@
 """What the loop minimises and how it scores an epoch: from labels, and in pre-training."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from retigrade.evaluation.metrics import Metrics
-from retigrade.models.folder import Model
 from retigrade.training.data.corpus import TrainingData
 from retigrade.training.data.labels import Labels
 from retigrade.training.losses import task_loss
 from retigrade.training.networks.heads import Outputs
-from retigrade.training.networks.network import Network, saved_network
 from retigrade.training.recipes.recipe import Recipe
+from retigrade.training.teacher import on_grid_of
 from retigrade.training.validation import Observed, observe, validation_metrics
 
 
@@ -36,39 +35,9 @@ class Objective(Protocol):
         """A `loss`, and a `score` that is best when lowest."""
 
 
-class Teacher(nn.Module):
-    """Networks' probabilities for each task, for the very photos that the student sees."""
-
-    def __init__(
-        self, networks: Sequence[Network], temperatures: Sequence[float] = (1,), weights: Sequence[float] = (1,)
-    ) -> None:
-        super().__init__()
-        self._sizes = [network.architecture.size for network in networks]
-        self.networks, self._temperatures, self._weights = nn.ModuleList(networks), temperatures, weights
-        self.eval()
-
-    @classmethod
-    def of(cls, model: Model) -> Self:
-        """From a saved network or ensemble."""
-        temperatures = [member.manifest.calibration.temperature for member in model.networks]
-        return cls([saved_network(member) for member in model.networks], temperatures, model.manifest.weights)
-
-    @torch.no_grad()
-    def forward(self, photos: Tensor) -> Outputs:
-        taught: Outputs = {}
-        members = zip(self.networks, self._sizes, self._temperatures, self._weights, strict=True)
-        for network, size, temperature, weight in members:
-            seen = photos if size == photos.shape[-1] else functional.interpolate(photos, size, mode="bilinear")
-            outputs = network(seen)
-            grade = weight * (outputs.pop("grade").float() / temperature).softmax(1) + taught.get("grade", 0)
-            # Any other task is taught by the first member that has it.
-            taught = {name: logits.float().sigmoid() for name, logits in outputs.items()} | taught | {"grade": grade}
-        return taught
-
-
 @dataclass(frozen=True)
 class Supervised:
-    """Learns from labels, and from a teacher's probabilities."""
+    """Learns from labels, and from a teacher's logits."""
 
     recipe: Recipe
     tasks: Collection[str] = ("grade",)
@@ -77,20 +46,23 @@ class Supervised:
     origin: Callable[[Tensor], Outputs] | None = None
 
     def losses(self, network: nn.Module, photos: Tensor, labels: Labels, progress: float) -> Tensor:
-        taught = {name: value for name, value in self.origin(photos).items() if name != "grade"} if self.origin else {}
-        taught |= self.teacher(photos) if self.teacher else {}
+        taught = self.remembered(photos) | (self.teacher(photos) if self.teacher else {})
         outputs = {name: logits.float() for name, logits in network(photos).items()}
         with torch.autocast(photos.device.type, enabled=False):
             return self.against(outputs, labels, taught)
 
+    def remembered(self, photos: Tensor) -> Outputs:
+        """What `origin` teaches."""
+        return {name: logits for name, logits in self.origin(photos).items() if name != "grade"} if self.origin else {}
+
     def against(self, outputs: Outputs, labels: Labels, taught: Outputs) -> Tensor:
-        """Each photo's loss, summed over the tasks. `taught` holds a teacher's probabilities."""
+        """Each photo's loss, summed over the tasks. `taught` holds a teacher's logits."""
         return torch.stack([self.recipe.tasks[n] * self._loss(n, outputs, labels, taught) for n in self.tasks]).sum(0)
 
     def _loss(self, name: str, outputs: Outputs, labels: Labels, taught: Outputs) -> Tensor:
         logits, lesson, learning = outputs[name], taught.get(name), self.recipe.learning
-        if lesson is not None and lesson.shape != logits.shape:
-            lesson = functional.interpolate(lesson, logits.shape[-2:], mode="bilinear")
+        if lesson is not None:
+            lesson = lesson.softmax(1) if name == "grade" else on_grid_of(logits, lesson).sigmoid()
         losses = task_loss(name, logits, labels, learning, lesson)
         if name != "grade" or lesson is None:
             return losses

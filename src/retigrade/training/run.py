@@ -73,8 +73,8 @@ def train(
     most_folds = MOST_MEMBERS // (len(plan.ensemble.members) if plan.ensemble else 1)
     if folds is not None and not 2 <= folds <= most_folds:
         raise RetigradeError(f"expected 2 to {most_folds} folds, found {folds}")
-    outside = {stage.learning.teacher for stage in plan.stages.values() if stage.learning.teacher} - plan.stages.keys()
-    teachers = {name: load_model(name) for name in sorted(outside)}
+    named = {name for stage in plan.stages.values() for name in stage.learning.parents("teacher")}
+    teachers = {name: load_model(name) for name in sorted(named - plan.stages.keys())}
     dataset = load_data(data, table)
     photos = graded_photos(dataset, or_findings=(*EYE_FINDINGS, "gradable"))
     if any(stage.publishing.gate == "learn" for stage in plan.stages.values()):
@@ -112,7 +112,11 @@ class _Run:
         results = {name: StageResult.of(model) for name, model in self.teachers.items()}
         for number, (name, stage) in enumerate(plan.stages.items(), 1):
             named = {role: [results[parent] for parent in stage.learning.parents(role)] for role in PARENTS}
-            parents = {role: StageResult.mean(made) for role, made in named.items() if made}
+            parents = {
+                role: StageResult.ensemble(made) if role == "teacher" else StageResult.mean(made)
+                for role, made in named.items()
+                if made
+            }
             if name in plan.starts:
                 parents["start"] = StageResult.of(plan.starts[name])
             with accelerator.main_process_first():

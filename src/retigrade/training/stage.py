@@ -13,24 +13,26 @@ from accelerate import Accelerator
 from torch import nn
 
 from retigrade.errors import RetigradeError
+from retigrade.evaluation.ensembling import untuned
 from retigrade.files import PARTIAL_SUFFIX, write_text, written_whole
 from retigrade.grades import GRADE_COUNT
 from retigrade.models.folder import Model, checksum, load_model, model_files_in
-from retigrade.models.manifest import WEIGHTS_FILE
+from retigrade.models.manifest import MOST_MEMBERS, WEIGHTS_FILE
 from retigrade.models.record import make_run_folder
 from retigrade.progress import log
 from retigrade.training.data.corpus import TrainingData
 from retigrade.training.fit import Fit, State
 from retigrade.training.hardware import place
 from retigrade.training.history import save_history, show_epoch
-from retigrade.training.imitation import Imitation
+from retigrade.training.imitation import Imitation, Recovery
 from retigrade.training.loop import Loop
 from retigrade.training.networks.network import Network, as_batch, load_weights
 from retigrade.training.networks.pretraining import MaskedModel, Tokenizer
-from retigrade.training.objectives import Objective, Pretraining, Supervised, Teacher
+from retigrade.training.objectives import Objective, Pretraining, Supervised
 from retigrade.training.publishing.gate import check_backbone_for_gate
 from retigrade.training.publishing.publish import publish
 from retigrade.training.recipes.recipe import PARENTS, Recipe
+from retigrade.training.teacher import Teacher
 
 _TOKENIZER_SHAPE = ("size", "patch", "vocabulary")
 _PRUNING_PHOTOS = 16  # of each grade
@@ -62,6 +64,14 @@ class StageResult:
             name: torch.stack([one[name].double() for one in each]).mean(0).to(t.dtype) for name, t in each[0].items()
         }
         return replace(results[0], weights=safetensors.torch.save(mean))
+
+    @classmethod
+    def ensemble(cls, results: list["StageResult"]) -> "StageResult":
+        """One model that answers with the mean of theirs."""
+        networks = [network for result in results if result.model for network in result.model.networks]
+        if len(networks) > MOST_MEMBERS:
+            raise RetigradeError(f"expected teachers of at most {MOST_MEMBERS} networks in all, found {len(networks)}")
+        return results[0] if len(results) == 1 else cls.of(untuned({str(at): one for at, one in enumerate(networks)}))
 
     @property
     def digest(self) -> str:
@@ -125,7 +135,7 @@ class Stage:
         tasks = {*labelled, *inherited}.intersection(recipe.wanted_tasks)
         origin = start.model.manifest.architecture if start and start.model else None
         if start and origin and origin.expansions != recipe.network.expansions:
-            return self._build_pruned(start, origin.expansions, tasks & inherited)
+            return self._build_pruned(start, origin.expansions, tasks & inherited, resuming)
         network = Network.of(recipe, tasks, pretrained=recipe.network.pretrained and start is None and not resuming)
         if start:
             load_weights(network, start.weights, start.folder)
@@ -142,12 +152,18 @@ class Stage:
             network.backbone.set_distilled_training()
         # A task that only the starting model knows would be forgotten as the trunk changes.
         knowing = start.model if start and set(network.tasks) - labelled else None
-        teachers = (
-            place(Teacher.of(model), self.accelerator.device) if model else None for model in (teacher, knowing)
-        )
-        return network, Supervised(recipe, network.tasks, *teachers)
+        teaching, remembering = (self._placed(Teacher.of(model)) if model else None for model in (teacher, knowing))
+        if teaching and recipe.learning.imitate:
+            return network, Imitation(recipe, network.tasks, teacher=teaching, origin=remembering)
+        return network, Supervised(recipe, network.tasks, teaching, remembering)
 
-    def _build_pruned(self, start: StageResult, widths: list[int], tasks: set[str]) -> tuple[nn.Module, Objective]:
+    def _placed(self, teacher: Teacher) -> Teacher:
+        place(teacher, self.accelerator.device)
+        return teacher
+
+    def _build_pruned(
+        self, start: StageResult, widths: list[int], tasks: set[str], resuming: bool
+    ) -> tuple[nn.Module, Objective]:
         recipe, data = self.recipe, self.data
         if recipe.learning.teacher or recipe.learning.objective != "grades":
             raise RetigradeError(
@@ -158,9 +174,11 @@ class Stage:
         # Each grade's photos, or the channels that only disease excites would seem useless.
         drawn = np.random.default_rng(recipe.optimizer.seed).permutation(data.part("train"))
         chosen = np.concatenate([drawn[data.grades[drawn] == grade][:_PRUNING_PHOTOS] for grade in range(GRADE_COUNT)])
-        network = original.pruned(recipe.network.expansions, as_batch(torch.from_numpy(data.pixels[chosen])))
-        place(original, self.accelerator.device)
-        return network, Imitation(recipe, network.tasks, original=original)
+        if resuming:
+            network = Network.of(recipe, tasks)
+        else:
+            network = original.pruned(recipe.network.expansions, as_batch(torch.from_numpy(data.pixels[chosen])))
+        return network, Recovery(recipe, network.tasks, teacher=self._placed(Teacher([original])))
 
     def _announce(self, state: State, objective: Objective) -> None:
         recipe = self.recipe

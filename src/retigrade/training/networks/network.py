@@ -22,6 +22,8 @@ from retigrade.training.networks.pruning import narrow_blocks, prune_blocks
 from retigrade.training.networks.transformers import create_transformer
 from retigrade.training.recipes.recipe import Recipe
 
+STAGES = ("stride 32", "stride 16", "stride 8", "stride 4")
+
 
 class Network(nn.Module):
     """RGB in 0-1, shaped (photos, 3, size, size) -> logits for each task."""
@@ -73,10 +75,9 @@ class Network(nn.Module):
         return outputs
 
     def forward(self, photos: Tensor, with_stages: bool = False) -> Outputs:
-        """Each task's logits and, if asked, the features at each stride from 4 on."""
+        """Each task's logits and, if asked, the features at the last four strides, by STAGES."""
         features, stages = self.trunk(photos)
-        shown = {f"stage {number}": planes for number, planes in enumerate(stages) if with_stages and number}
-        return self.outputs(features, stages) | shown
+        return self.outputs(features, stages) | dict(zip(STAGES, reversed(stages if with_stages else []), strict=False))
 
     def pruned(self, expansions: list[int], photos: Tensor) -> Self:
         """A copy with narrower blocks, which answers about alike on `photos`. Raises RetigradeError if it cannot be."""

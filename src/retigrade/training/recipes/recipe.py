@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from retigrade.grades import GRADE_COUNT, GradeRule
 from retigrade.models.manifest import Architecture, Expansions
 from retigrade.models.tasks import TASKS
+from retigrade.training.networks import lean  # noqa: F401
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Strength = Annotated[float, Field(ge=0, lt=1)]
@@ -86,8 +87,9 @@ class Learning(Strict):
     loss: Literal["cross_entropy", "mpce"]
     ordinal_weight: Weight
     start: str | list[str]
-    teacher: str
+    teacher: str | list[str]
     teacher_weight: Share
+    imitate: bool
     tokenizer: str
     vocabulary: int = Field(ge=2, le=65_536)
     masked_share: float = Field(gt=0, lt=1)
@@ -201,6 +203,8 @@ class Recipe(Strict):
             raise ValueError(f"a size of {network.size} cannot be cut into patches of {network.patch}")
         if objective == "masked" and (network.transformer != "beit" or not self.learning.tokenizer):
             raise ValueError('objective = "masked" needs transformer = "beit" and a tokenizer stage')
+        if self.learning.imitate and not self.learning.teacher:
+            raise ValueError("imitate needs a teacher")
         named = {*self.tasks, *(task for source in self.sources.values() for task in source.skip)}
         if unknown := named - TASKS.keys():
             raise ValueError(f"there is no task {min(unknown)!r}; there are {', '.join(TASKS)}")
