@@ -41,7 +41,8 @@ def _enlarged(cells: Tensor, size: int) -> Tensor:
     firsts = (torch.arange(bands, device=cells.device) * count // bands - 1).clamp(0, count - reach)
     beside = firsts[:, None] + torch.arange(reach, device=cells.device)
     down = spread.T.unflatten(0, (bands, -1)).take_along_dim(beside[:, None], 2)
-    return (down @ (cells @ spread).index_select(2, beside.flatten()).unflatten(2, beside.shape)).flatten(2, 3)
+    across: Tensor = (cells @ spread).index_select(2, beside.flatten()).unflatten(2, beside.shape)
+    return torch.matmul(down, across).flatten(2, 3)
 
 
 def standardised(photos: Tensor) -> Tensor:
