@@ -111,8 +111,6 @@ def _lit_area(pixels: Pixels) -> NDArray[Any]:
     """Mask what is neither a black, white or grey surround nor as thin as lettering."""
     red, green, blue = cv2.split(pixels)
     brightest = cv2.max(cv2.max(red, green), blue)
-    darkest = cv2.min(cv2.min(red, green), blue)
-    lit = np.ones(brightest.shape, bool)
     black = 0.0
     # A caption may cover a corner, so two corners must agree on the surround.
     corners = np.median([pixels[y, x].reshape(-1, 3) for y in _EDGES for x in _EDGES], axis=1)
@@ -122,10 +120,11 @@ def _lit_area(pixels: Pixels) -> NDArray[Any]:
         if level <= 40:
             black = level
         else:
-            lit = (darkest < level - 20) | (brightest > level + 20) | (brightest - darkest > 16)
-    counts = np.bincount(brightest[::4, ::4][lit[::4, ::4]], minlength=256) * (np.arange(256) > black + 5)
+            darkest = cv2.min(cv2.min(red, green), blue)
+            brightest *= (darkest < level - 20) | (brightest > level + 20) | (brightest - darkest > 16)
+    counts = np.bincount(brightest[::4, ::4].ravel(), minlength=256) * (np.arange(256) > black + 5)
     typical = _upper_quartile(counts) if counts.any() else black
-    lit &= brightest > int(black + max(5.0, 0.12 * (typical - black)))
+    lit = brightest > int(black + max(5.0, 0.12 * (typical - black)))
     stroke = max(3, min(lit.shape) // 60) | 1
     return cv2.morphologyEx(lit.view(np.uint8), cv2.MORPH_OPEN, np.ones((stroke, stroke), np.uint8))
 
@@ -147,14 +146,14 @@ def _fit_ellipse(outline: _Points) -> tuple[_Points, _Points] | None:
     points = (curved[np.linspace(0, len(curved) - 1, _OUTLINE_POINTS).astype(int)] - middle) / scale
     # a x^2 + b y^2 + c x + d y = 1, where an error of e is about e / 2 of the radius.
     terms = np.hstack([points**2, points])
-    trials = np.linalg.pinv(terms[_TRIAL_POINTS % _OUTLINE_POINTS]).sum(axis=2)
+    trials = _conics_through(terms[_TRIAL_POINTS % _OUTLINE_POINTS])
     tolerance = max(0.016, 2 / scale)
     conic = trials[np.minimum(np.abs(terms @ trials.T - 1), tolerance).sum(axis=0).argmin()]
     for _ in range(3):
         agrees = np.abs(terms @ conic - 1) < tolerance
         if agrees.mean() < 0.35:
             return None
-        conic = np.linalg.pinv(terms[agrees]).sum(axis=1)
+        conic = _conics_through(terms[agrees])
     squares, slopes = conic[:2], conic[2:]
     if squares.min() <= 0:
         return None
@@ -164,3 +163,8 @@ def _fit_ellipse(outline: _Points) -> tuple[_Points, _Points] | None:
     # An ellipse that would cut away part of the retina is worse than none.
     kept = np.hypot(*((outline - centre) / radii).T) < 1.03
     return (centre, radii) if kept.mean() >= 0.6 and radii.max() < 2 * scale else None
+
+
+def _conics_through(terms: _Points) -> _Points:
+    """By least squares. The ridge is for trials that drew a point twice."""
+    return np.asarray(np.linalg.solve(terms.mT @ terms + 1e-13 * np.eye(4), terms.sum(axis=-2)[..., None])[..., 0])
