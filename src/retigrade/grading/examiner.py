@@ -92,12 +92,11 @@ class Examiner:
         reached = {name: strength >= self._thresholds[name] for name, strength in strengths.items()}
         if "landmarks" in strengths:
             anatomy = Anatomy.of(outputs["landmarks"], self._thresholds["landmarks"])
-            is_diseased = reached.get("oedema") or (found.p_refer or 0) >= (found.referral_threshold or 0)
             disc, fovea = (in_photo(point, prepared.box) for point in (anatomy.disc, anatomy.fovea))
             found = replace(
                 found,
                 view=anatomy.view,
-                shows_macula=anatomy.shows_macula(is_diseased),
+                shows_macula=anatomy.shows_macula(reached.get("oedema") or found.reaches_threshold),
                 disc=disc,
                 fovea=fovea,
                 eye_seen=anatomy.eye,

@@ -79,3 +79,9 @@ class Findings:
     def p_refer(self) -> float | None:
         """The probability of grade 2 or worse."""
         return sum(self.probabilities[FIRST_REFERABLE_GRADE:]) if self.probabilities else None
+
+    @property
+    def reaches_threshold(self) -> bool:
+        """Whether `p_refer` alone refers the photo."""
+        p_refer, threshold = self.p_refer, self.referral_threshold
+        return p_refer is not None and threshold is not None and p_refer >= threshold

@@ -106,11 +106,10 @@ def _signs(found: Findings, worst_grade: int) -> Iterator[str]:
         yield "macular oedema suspected"
     if found.laser_scars:
         yield "laser scars suspected: a treated eye can look quiet"
-    p_refer, threshold = found.p_refer, found.referral_threshold
-    if worst_grade < FIRST_REFERABLE_GRADE and p_refer is not None and threshold is not None and p_refer >= threshold:
+    if worst_grade < FIRST_REFERABLE_GRADE and found.reaches_threshold:
         yield (
-            f"referred as a precaution: the chance of grade 2 or worse, {p_refer:.0%}, "
-            f"reaches the threshold of {threshold:.0%}"
+            f"referred as a precaution: the chance of grade 2 or worse, {found.p_refer:.0%}, "
+            f"reaches the threshold of {found.referral_threshold:.0%}"
         )
 
 
