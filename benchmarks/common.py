@@ -55,8 +55,8 @@ def median_seconds(jobs: dict[str, Callable[[], object]], rounds: int = 3) -> di
     return {name: statistics.median(round_[name] for round_ in times) for name in jobs}
 
 
-def floor_seconds(photos: Sequence[Path], grader: Grader) -> float:
-    """Decoding the photos, plus running the network as often, each alone on all cores."""
+def beside_floor(jobs: dict[str, Callable[[], object]], photos: Sequence[Path], grader: Grader) -> dict[str, float]:
+    """Each job's seconds, and the `floor`: decoding the photos, plus the network as often, each alone on all cores."""
     size = grader.model.manifest.size
     network, pixels = Runtime(grader.model.files["network.onnx"]), prepare(open_picture(photos[0]), size).pixels
 
@@ -68,7 +68,8 @@ def floor_seconds(photos: Sequence[Path], grader: Grader) -> float:
         "decode": lambda: list(ordered_map(decode, photos)),
         "network": lambda: list(ordered_map(network, [pixels] * len(photos))),
     }
-    return sum(median_seconds(parts).values())
+    times = median_seconds(parts | jobs)
+    return {"floor": sum(times.pop(name) for name in parts)} | times
 
 
 def report(figures: dict[str, float]) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
-from common import RETIGRADE, floor_seconds, median_seconds, parser, report, run
+from common import RETIGRADE, beside_floor, parser, report, run
 
 import retigrade
 from retigrade import Grader
@@ -55,9 +55,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for size in (20, 400):
             table = write_study(data, Path(scratch, f"{size} photos"), size)
-            times = median_seconds(jobs_for(table, lambda: Path(scratch, str(next(numbers))), size > 100))
-            floor = floor_seconds(sorted(set(table.parent.iterdir()) - {table}), Grader.load())
-            figures |= {f"{size} photos, {name}: seconds": time for name, time in ({"floor": floor} | times).items()}
+            jobs = jobs_for(table, lambda: Path(scratch, str(next(numbers))), size > 100)
+            times = beside_floor(jobs, sorted(set(table.parent.iterdir()) - {table}), Grader.load())
+            figures |= {f"{size} photos, {name}: seconds": time for name, time in times.items()}
     report(figures)
 
 

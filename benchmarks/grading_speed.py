@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
-from common import RETIGRADE, camera_jpegs, fill_folder, floor_seconds, median_seconds, parser, report, run
+from common import RETIGRADE, beside_floor, camera_jpegs, fill_folder, median_seconds, parser, report, run
 from fastdrs.inference import PyTorchPredictor
 from fastdrs.models import build_model
 from PIL import Image
@@ -53,10 +53,10 @@ def one_photo(photo: Path) -> dict[str, float]:
 
 
 def against_floor(kind: str, photos: list[Path], grader: Grader) -> dict[str, float]:
-    whole = median_seconds({"whole": lambda: list(grader.grade_many(photos))})["whole"]
+    times = beside_floor({"whole": lambda: list(grader.grade_many(photos))}, photos, grader)
     return {
-        f"{kind}: photos a second": len(photos) / whole,
-        f"{kind}: times the floor": whole / floor_seconds(photos, grader),
+        f"{kind}: photos a second": len(photos) / times["whole"],
+        f"{kind}: times the floor": times["whole"] / times["floor"],
     }
 
 
