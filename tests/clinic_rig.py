@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from PIL import Image
 from pydicom import Dataset, dcmread, uid
@@ -22,7 +22,6 @@ from pydicom.encaps import encapsulate
 
 from retigrade.clinic.store import Store
 
-Found = TypeVar("Found")
 Running = AbstractContextManager[subprocess.Popen[bytes]]
 
 # Fixed ports cannot clash: the programs only ever start in a network namespace of their own.
@@ -47,7 +46,7 @@ def with_own_network(*command: object) -> list[str]:
     return ["unshare", "-rn", "--pid", "--fork", "--kill-child", "sh", "-c", script, "sh", *map(str, command)]
 
 
-def eventually(find: Callable[[], Found], seconds: float = 120, pause: float = 0.05) -> Found:
+def eventually[Found](find: Callable[[], Found], seconds: float = 120, pause: float = 0.05) -> Found:
     """Wait until `find` returns something true."""
     deadline = time.monotonic() + seconds
     while not (found := find()):

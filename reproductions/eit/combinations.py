@@ -29,7 +29,7 @@ class Outputs:
     arrays: dict[str, np.ndarray]
 
     @classmethod
-    def of(cls, folder: Path, data: Path) -> "Outputs":
+    def of(cls, folder: Path, data: Path) -> Outputs:
         model = load_model(folder)
         cache = run_folder(folder) / f"outputs-{model.identity}.npz"
         if not cache.exists():

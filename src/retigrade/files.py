@@ -203,7 +203,7 @@ class _Receipt:
             self._digests = dict(json.loads(file.read_bytes()))
 
     @classmethod
-    def of(cls, folder: Path, kind: FolderKind) -> "_Receipt":
+    def of(cls, folder: Path, kind: FolderKind) -> _Receipt:
         return cls(folder / f"{_HIDDEN}{kind.name}.json", folder, kind.recognise)
 
     def is_ours(self, name: str) -> bool:

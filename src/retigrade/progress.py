@@ -6,9 +6,6 @@ import time
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 log = logging.getLogger("retigrade")
 #: The command line turns this on; library calls only log.
@@ -30,7 +27,7 @@ class NowAndThen:
         return is_due
 
 
-def track(items: Iterable[Item], total: int, description: str, done: int = 0) -> Iterator[Item]:
+def track[Item](items: Iterable[Item], total: int, description: str, done: int = 0) -> Iterator[Item]:
     """Show a bar with the time left or, with no terminal to draw on, log it now and then."""
     if show_bars.get():
         from rich.console import Console

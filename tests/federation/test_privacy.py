@@ -57,6 +57,13 @@ def test_a_budget_survives_restarts_and_holds_unasked(tmp_path):
         Budget.open(file, 3)
 
 
+@pytest.mark.parametrize("epsilon", [None, 3])
+def test_a_budget_that_is_out_of_reach_is_neither_dropped_nor_begun_again(tmp_path, epsilon):
+    (file := tmp_path / "privacy.json").symlink_to(tmp_path / "unmounted/privacy.json")
+    with pytest.raises(FileNotFoundError):
+        Budget.open(file, epsilon)
+
+
 @pytest.mark.parametrize(("epsilon", "delta"), [(0, None), (float("nan"), None), (3, 0.5), (None, 1e-6)])
 def test_a_budget_that_means_nothing_is_refused(tmp_path, epsilon, delta):
     with pytest.raises(RetigradeError, match="--epsilon"):

@@ -54,7 +54,9 @@ def _counts(audit: dict[str, Any]) -> Iterator[str]:
 def _faults(audit: dict[str, Any]) -> Iterator[str]:
     def copies(kind: str) -> list[str]:
         groups = (group for group in audit["duplicates"] if group[kind])
-        return [", ".join(map("{} (grade {})".format, group["files"], group["grades"])) for group in groups]
+        return [
+            ", ".join(map("{} (grade {})".format, group["files"], group["grades"], strict=True)) for group in groups
+        ]
 
     crossing = "Known patients that cross splits" if audit["no_patient"] else "Patients that cross splits"
     faults = {

@@ -43,7 +43,7 @@ def compare(
     raise typer.Exit(1 if done.missing or done.unreadable else 0)
 
 
-def _show(title: str, figures: "dict[str, Estimate]", form: str) -> None:
+def _show(title: str, figures: dict[str, Estimate], form: str) -> None:
     defined = [name for name in _SHOWN if figures[name].value is not None]
     print(options.printable(title if defined else f"{title}: no figure is defined"))
     for name in defined:

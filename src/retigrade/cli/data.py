@@ -39,7 +39,7 @@ def evaluate(
     raise typer.Exit(1 if evaluation.missing or evaluation.unreadable else 0)
 
 
-def show_evaluation(evaluation: "Evaluation") -> None:
+def show_evaluation(evaluation: Evaluation) -> None:
     """Print the main figures, with their caveats right under them."""
     unit = "visit" if evaluation.by == "patient" else evaluation.by
     doubt = "" if evaluation.held_out else " (NOT verified as a test figure)"
@@ -51,7 +51,7 @@ def show_evaluation(evaluation: "Evaluation") -> None:
             show_summary(f"{column} {value}{doubt}", part, unit, brief=True)
 
 
-def show_summary(title: str, summary: "Summary", unit: str = "photo", brief: bool = False) -> None:
+def show_summary(title: str, summary: Summary, unit: str = "photo", brief: bool = False) -> None:
     """Print a few lines. If `brief`, only for the grade and for referral."""
     from retigrade.reports.pages import figure
 

@@ -64,7 +64,7 @@ def ensemble(
     finish(out, done)
 
 
-def finish(out: Path, made: "Trained | Ensembled") -> NoReturn:
+def finish(out: Path, made: Trained | Ensembled) -> NoReturn:
     """Show how a new model did, and exit."""
     from retigrade.reports.pages import figure
 

@@ -79,7 +79,7 @@ class Acquisition:
 
 
 def acquire(
-    photo: "PhotoSource | None",
+    photo: PhotoSource | None,
     name: str | os.PathLike[str] | None = None,
     stated: Acquisition | None = None,
     pattern: re.Pattern[str] | None = None,

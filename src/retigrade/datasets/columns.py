@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 from retigrade.datasets.acquisition import Acquisition
 from retigrade.datasets.headings import Layout, find_layouts
@@ -14,8 +13,6 @@ from retigrade.datasets.sheets import UNSAVED_FORMULA, Line, Sheet, read_sheets
 from retigrade.datasets.values import EyeReader, as_number, is_blank, key, parse_id, parse_text, parse_visit
 from retigrade.errors import DataError
 from retigrade.photos.find import PHOTO_SUFFIXES
-
-Value = TypeVar("Value")
 
 _ROWS_ABOVE_HEADER = 50
 
@@ -43,7 +40,7 @@ class Table:
         return TableReading(str(self.path), self.sheet, columns)
 
     @cached_property
-    def rows(self) -> "list[Row]":
+    def rows(self) -> list[Row]:
         """One for each photo of each line. Raise DataError where a line has more cells than the header."""
         width = len(self.layouts[0].headings)
         keys = [[key(heading) for heading in layout.headings] for layout in self.layouts]
@@ -95,7 +92,7 @@ class Row:
         """Whether it may be a footnote: it has one cell, and that is no file's name."""
         return sum(map(bool, self.line)) == 1 and not self["image"].lower().endswith(PHOTO_SUFFIXES)
 
-    def read(self, role: str, parse: Callable[[str], Value]) -> Value:
+    def read[Value](self, role: str, parse: Callable[[str], Value]) -> Value:
         """Raise DataError, which names the cell, where `parse` raises ValueError."""
         try:
             return parse(self[role])

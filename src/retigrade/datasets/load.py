@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -34,9 +35,11 @@ def load_data(data: Data, options: TableOptions | None = None, *, log_columns: b
     whole, parts = Dataset(), []
     unlisted: dict[str, Path] = {}
     for path in as_paths(data):
-        if not path.exists():
-            raise DataError(f"{path}: no such table or folder")
-        part = (read_grade_folders if path.is_dir() else read_label_table)(path, options)
+        try:
+            is_folder = stat.S_ISDIR(path.stat().st_mode)
+        except FileNotFoundError, NotADirectoryError:
+            raise DataError(f"{path}: no such table or folder") from None
+        part = (read_grade_folders if is_folder else read_label_table)(path, options)
         for table in part.tables if log_columns else ():
             log.info("Reading %s", table)
         photos = [replace(p, acquisition=acquire(p.path, None, p.acquisition, pattern)) for p in part.photos]

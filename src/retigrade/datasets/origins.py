@@ -24,7 +24,7 @@ class _Part:
     splits: set[str]
 
     @classmethod
-    def of(cls, path: Path, photos: list[LabelledPhoto]) -> "_Part":
+    def of(cls, path: Path, photos: list[LabelledPhoto]) -> _Part:
         folder = os.path.realpath(path if path.is_dir() else path.parent)
         return cls(
             tuple(word for word in words(folder) if not split_named(word)),
@@ -32,7 +32,7 @@ class _Part:
             {photo.split or "train" for photo in photos},
         )
 
-    def belongs_with(self, other: "_Part") -> bool:
+    def belongs_with(self, other: _Part) -> bool:
         """Whether they say more about the same photos, or are neighbours that each hold other splits."""
         are_complements = self.home == other.home and self.splits.isdisjoint(other.splits)
         return are_complements or not self.files.isdisjoint(other.files)

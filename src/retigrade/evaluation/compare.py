@@ -141,7 +141,9 @@ def _unseen(
         seen |= (by_model := was_seen(listed, record, LEFT_OUT.get(part, ("train", "val")), others))
         if by_model.any():
             log.warning(
-                "Left out %s that %s was trained on, or of the same patients", counted(by_model.sum(), "photo"), name
+                "Left out %s that %s was trained on, or of the same patients",
+                counted(int(by_model.sum()), "photo"),
+                name,
             )
     kept = [at for at in np.flatnonzero(~seen).tolist() if at not in scan.failures]
     if not kept:

@@ -48,9 +48,9 @@ def measure_marks(photo: LabelledPhoto, result: Result) -> Measured:
     apart = math.dist(*marked.values()) if len(marked) == 2 else 0
     field_width = (prepared.box[2] - prepared.box[0]) * scale[0]
     diameter = _DISC_DIAMETER * apart if apart else _USUAL_DISC_DIAMETER * field_width
-    for name, point in marked.items() if result.view else ():
+    for name, place in marked.items() if result.view else ():
         seen = getattr(result, name)
-        measured[name] = math.dist(scale * seen, point) / diameter if seen else math.inf
+        measured[name] = math.dist(scale * seen, place) / diameter if seen else math.inf
     return measured
 
 

@@ -55,7 +55,7 @@ def without_seen(scored: Scored, record: Record, *splits: Split, others: Sequenc
             f"the model was trained on all of these photos or their patients; give it photos that it has not seen{hint}"
         )
     log.warning(
-        "Left out %s that the model was trained on, or of the same patients%s", counted(seen.sum(), "photo"), hint
+        "Left out %s that the model was trained on, or of the same patients%s", counted(int(seen.sum()), "photo"), hint
     )
     return scored.only(np.flatnonzero(~seen))
 

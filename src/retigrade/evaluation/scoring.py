@@ -45,12 +45,12 @@ class Scored:
     @classmethod
     def of(
         cls, photos: list[LabelledPhoto], results: list[Result], fingerprints: Fingerprints, marks: list[Measured]
-    ) -> "Scored":
+    ) -> Scored:
         """With a position for each photo."""
         return cls(photos, results, fingerprints, related_groups(photos, fingerprints), marks, [1] * len(photos))
 
     @classmethod
-    def joined(cls, parts: Sequence["Scored"]) -> "Scored":
+    def joined(cls, parts: Sequence[Scored]) -> Scored:
         """The photos of all the parts."""
         return cls.of(
             [photo for part in parts for photo in part.photos],
@@ -59,7 +59,7 @@ class Scored:
             [marks for part in parts for marks in part.marks],
         )
 
-    def only(self, positions: Indices) -> "Scored":
+    def only(self, positions: Indices) -> Scored:
         """The photos at those positions."""
         photos, results = [self.photos[at] for at in positions], [self.results[at] for at in positions]
         marks, sizes = [self.marks[at] for at in positions], [self.sizes[at] for at in positions]
@@ -97,7 +97,7 @@ class Scored:
         pairs = zip(self.results, probabilities, strict=True)
         return [{**result.strengths, **strengths_of({}, each)} for result, each in pairs]
 
-    def with_grades(self) -> "Scored":
+    def with_grades(self) -> Scored:
         """The photos that have a labelled grade."""
         return self.only(np.flatnonzero([photo.grade is not None for photo in self.photos]))
 

@@ -127,7 +127,7 @@ def open_kit(folder: Path, command: Command) -> Kit:
         raise RetigradeError(f"{folder} is a kit for `retigrade federate {meant_for}`")
     try:
         own.verify_directly_issued_by(root)
-    except (InvalidSignature, ValueError, TypeError):
+    except InvalidSignature, ValueError, TypeError:
         raise RetigradeError(f"{kit.certificate}: this certificate is from another federation than its kit") from None
     if common_name(own.subject) != kit.settings.name:
         raise RetigradeError(f"{kit.certificate}: this certificate is not {kit.settings.name}'s")

@@ -90,7 +90,7 @@ class Credentials:
     coordinator: str
 
     @classmethod
-    def of(cls, certificate: bytes, key: bytes, authority: bytes, coordinator: str) -> "Credentials":
+    def of(cls, certificate: bytes, key: bytes, authority: bytes, coordinator: str) -> Credentials:
         """From the contents of PEM files."""
         private = serialization.load_pem_private_key(key, None)
         if not isinstance(private, rsa.RSAPrivateKey):
@@ -123,7 +123,7 @@ class Credentials:
             if not isinstance(key := certificate.public_key(), rsa.RSAPublicKey):
                 return False
             key.verify(bytes.fromhex(offer.signature), _signed(offer), _PSS, hashes.SHA256())
-        except (InvalidSignature, ValueError, TypeError):
+        except InvalidSignature, ValueError, TypeError:
             return False
         # FLARE keeps an administrator's role in this attribute.
         is_administrator = certificate.subject.get_attributes_for_oid(x509.NameOID.UNSTRUCTURED_NAME)

@@ -32,7 +32,7 @@ class Plan(BaseModel):
     masked: bool
 
     @classmethod
-    def read(cls, folder: Path) -> "Plan":
+    def read(cls, folder: Path) -> Plan:
         """The one in that folder."""
         return cls.model_validate_json((folder / PLAN_FILE).read_bytes())
 

@@ -58,15 +58,15 @@ class Budget:
         self._file, self._lock = file, FileLock(file.with_suffix(".lock"))
 
     @classmethod
-    def open(cls, file: Path, epsilon: float | None = None, delta: float | None = None) -> "Budget | None":
+    def open(cls, file: Path, epsilon: float | None = None, delta: float | None = None) -> Budget | None:
         """Set or change the limits. Once a budget exists it holds, asked for or not; None where there is none."""
         budget = cls(file)
-        if epsilon is None and not file.exists():
+        if epsilon is None and not file.exists(follow_symlinks=False):  # one that is out of reach still holds
             if delta is not None:
                 raise RetigradeError("--delta needs --epsilon")
             return None
         with budget._lock:
-            values = budget.account.model_dump() if file.exists() else {"delta": DELTA}
+            values = budget.account.model_dump() if file.exists(follow_symlinks=False) else {"delta": DELTA}
             values |= {name: value for name, value in (("epsilon", epsilon), ("delta", delta)) if value is not None}
             try:
                 write_text(file, Account(**values).model_dump_json())

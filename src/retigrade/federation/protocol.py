@@ -185,5 +185,5 @@ def unpack(payload: bytes) -> Weights:
     """Empty where the payload is no safetensors file that NumPy can hold."""
     try:
         return safetensors.numpy.load(payload)
-    except (SafetensorError, KeyError):
+    except SafetensorError, KeyError:
         return {}

@@ -96,7 +96,7 @@ class Sums:
     @property
     def is_exact(self) -> bool:
         """Whether it holds the grade's sums, without noise."""
-        return GRADES in self.terms and self._section(0).sum() > 0
+        return GRADES in self.terms and bool(self._section(0).sum() > 0)
 
     @property
     def matrix(self) -> Floats:
@@ -142,7 +142,7 @@ class Sums:
         """The highest bin edge, up to `highest`, that refers that share of the referable photos."""
         referable = self._section(1)[_BINS:]
         may_miss = int((1 - sensitivity) * referable.sum() + 1e-9)
-        edge = _EDGES[min((referable.cumsum() <= may_miss).sum(), _BINS - 1)]
+        edge = _EDGES[min(int((referable.cumsum() <= may_miss).sum()), _BINS - 1)]
         return min(math.floor(edge * 1e4) / 1e4, highest)
 
     def failure(self, taught: list[int]) -> str | None:

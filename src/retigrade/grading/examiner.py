@@ -51,7 +51,8 @@ class Examiner:
         outputs = [member.run(prepared[member.size].pixels) for member in self._members]
         found = self._with_signs(self._graded(outputs, shown), outputs[self._reader], shown)
         if embed:
-            found = replace(found, embedding=np.concatenate(list(map(Member.embedding, self._members, outputs))))
+            embeddings = map(Member.embedding, self._members, outputs, strict=True)
+            found = replace(found, embedding=np.concatenate(list(embeddings)))
         if gate:
             if fault := picture.out_of_scope or plain_fault(shown):
                 return self._refused(found, fault)

@@ -40,15 +40,15 @@ class Model:
     #: Each file's contents, as they were when their checksum was compared.
     files: dict[str, bytes]
     #: An ensemble's, by name. Each is a single network.
-    members: dict[str, "Model"] = field(default_factory=dict)
+    members: dict[str, Model] = field(default_factory=dict)
 
     @property
-    def networks(self) -> list["Model"]:
+    def networks(self) -> list[Model]:
         """An ensemble's members, or else the model itself."""
         return list(self.members.values()) or [self]
 
     @property
-    def reader(self) -> "Model":
+    def reader(self) -> Model:
         """The network whose heads say all but the grade: the first of those with the most."""
         return max(self.networks, key=lambda network: len(network.manifest.calibration.thresholds))
 
@@ -124,9 +124,9 @@ def _is_model_file(file: Path) -> bool:
             written = json.loads(manifest.read_bytes())
             listed = (MANIFEST_FILE, *written["checksums"]) if "preparation" in written else ()
             return file.relative_to(manifest.parent).as_posix() in listed
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             return False
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             continue
     return (run_folder(folder) / RECORD_FILE).exists()  # damaged, or left by an earlier release that was killed
 

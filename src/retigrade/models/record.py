@@ -64,7 +64,7 @@ class Record:
     photos: list[RecordedPhoto] = field(default_factory=list)
 
     @classmethod
-    def union(cls, records: Sequence["Record"]) -> "Record":
+    def union(cls, records: Sequence[Record]) -> Record:
         """What a model has seen that learned from all of theirs."""
         extents = {record.extent for record in records} or {"whole"}
         photos = list(dict.fromkeys(photo for record in records for photo in record.photos))
@@ -128,7 +128,7 @@ class Record:
 
     def extended(
         self, photos: Sequence[LabelledPhoto], splits: Iterable[Split | None], fingerprints: Fingerprints
-    ) -> "Record":
+    ) -> Record:
         """With these photos too, except those whose split is None."""
         run = checksum(fingerprints.tobytes())[:8]
         added = [
@@ -160,7 +160,7 @@ def load_record(model: Model) -> Record:
             written = json.loads(path.read_bytes())
             if weights in written["weights"]:
                 return Record(written["extent"], [RecordedPhoto(**{"file": ""} | p) for p in written["photos"]])
-        except (FileNotFoundError, NotADirectoryError, PermissionError):  # another user's record is private to them
+        except FileNotFoundError, NotADirectoryError, PermissionError:  # another user's record is private to them
             continue
         except (ValueError, KeyError, TypeError) as error:
             raise ModelError(f"{path}: the training record is damaged: {error}") from None

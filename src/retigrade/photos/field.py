@@ -72,7 +72,7 @@ def _find_outermost(pixels: Pixels) -> Field | None:
     if not outlines:
         return None
     *others, largest = sorted(outlines, key=cv2.contourArea)
-    outline = np.asfortranarray(largest[:, 0] + 0.5)  # NumPy reduces along a long first axis far faster so
+    outline = np.asfortranarray(largest[:, 0] + 0.5, float)  # NumPy reduces along a long first axis far faster so
     if np.ptp(outline, axis=0).min() < max(_SMALLEST_SIDE, _SMALLEST_SHARE_OF_FRAME * min(lit.shape)):
         return None
     field = _fit_field(outline)
@@ -109,8 +109,8 @@ def _bounds(points: _Points) -> Box:
 
 def _lit_area(pixels: Pixels) -> NDArray[Any]:
     """Mask what is neither a black, white or grey surround nor as thin as lettering."""
-    red, green, blue = cv2.split(pixels)
-    brightest = cv2.max(cv2.max(red, green), blue)
+    red, green, blue = (np.asarray(plane, np.uint8) for plane in cv2.split(pixels))
+    brightest = np.maximum(np.maximum(red, green), blue)
     black = 0.0
     # A caption may cover a corner, so two corners must agree on the surround.
     corners = np.median([pixels[y, x].reshape(-1, 3) for y in _EDGES for x in _EDGES], axis=1)
@@ -120,7 +120,7 @@ def _lit_area(pixels: Pixels) -> NDArray[Any]:
         if level <= 40:
             black = level
         else:
-            darkest = cv2.min(cv2.min(red, green), blue)
+            darkest = np.minimum(np.minimum(red, green), blue)
             brightest *= (darkest < level - 20) | (brightest > level + 20) | (brightest - darkest > 16)
     counts = np.bincount(brightest[::4, ::4].ravel(), minlength=256) * (np.arange(256) > black + 5)
     typical = _upper_quartile(counts) if counts.any() else black

@@ -31,7 +31,7 @@ class Pictures:
     outlines: dict[str, str]
 
     @classmethod
-    def of(cls, result: Result, photo: str, model: Model) -> "Pictures":
+    def of(cls, result: Result, photo: str, model: Model) -> Pictures:
         """For a result that was graded with `explain`, whose photo is at the address `photo`."""
         assert result.prepared
         heat_map = None if result.heat_map is None else data_url("image/png", heat_overlay(result.heat_map))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Literal, TypeVar
+from typing import Literal
 
 from retigrade.grades import EYES, FIRST_REFERABLE_GRADE, FIRST_SEVERE_GRADE, Action, Eye
 from retigrade.grading.findings import Findings
@@ -12,7 +12,6 @@ from retigrade.photos.fingerprint import are_copies
 Unit = Literal["photo", "eye", "patient"]
 #: A photo's findings, and the eye that it is said to show.
 Seen = tuple[Findings, Eye | None]
-Found = TypeVar("Found", bound=Findings)
 
 ACTIONS_BY_URGENCY: tuple[Action, ...] = ("refer", "retake", "routine")
 _MOST_COMPARED = 40
@@ -73,7 +72,7 @@ def decide(
     return Decision(action, urgent, tuple(dict.fromkeys(signs + doubts)))
 
 
-def unsettled(photos: Sequence[tuple[Found, Eye | None]]) -> list[tuple[Found, Eye | None]]:
+def unsettled[Found: Findings](photos: Sequence[tuple[Found, Eye | None]]) -> list[tuple[Found, Eye | None]]:
     """All but the poor photos that a good one of the same eye and view has replaced.
 
     One too poor to show its view is replaced by a photo of the macula.

@@ -31,10 +31,10 @@ class EyeState:
     action: Action = "retake"
     grade: int | None = None
     oedema: bool | None = None
-    photos: tuple["Result", ...] = field(default=(), repr=False)
+    photos: tuple[Result, ...] = field(default=(), repr=False)
 
     @property
-    def shown(self) -> "Result | None":
+    def shown(self) -> Result | None:
         """The photo that decides: the most urgent one that no retake has replaced."""
         return deciding(self.photos) if self.photos else None
 

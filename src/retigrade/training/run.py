@@ -45,7 +45,7 @@ class Trained:
     out_of_fold: Evaluation | None = None
 
     @classmethod
-    def of(cls, folder: Path, unreadable: int) -> "Trained":
+    def of(cls, folder: Path, unreadable: int) -> Trained:
         """From the saved model."""
         manifest = load_model(folder).manifest
         return cls(folder, manifest.training["validation"], manifest.failure, unreadable)

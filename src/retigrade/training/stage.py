@@ -48,12 +48,12 @@ class StageResult:
     model: Model | None
 
     @classmethod
-    def of(cls, model: Model) -> "StageResult":
+    def of(cls, model: Model) -> StageResult:
         """From a saved model."""
         return cls(model.folder, None, model.files.get(WEIGHTS_FILE, b""), model)
 
     @classmethod
-    def mean(cls, results: list["StageResult"]) -> "StageResult":
+    def mean(cls, results: list[StageResult]) -> StageResult:
         """The first one, with the mean of all their weights."""
         if len(results) == 1:
             return results[0]
@@ -66,7 +66,7 @@ class StageResult:
         return replace(results[0], weights=safetensors.torch.save(mean))
 
     @classmethod
-    def ensemble(cls, results: list["StageResult"]) -> "StageResult":
+    def ensemble(cls, results: list[StageResult]) -> StageResult:
         """One model that answers with the mean of theirs."""
         networks = [network for result in results if result.model for network in result.model.networks]
         if len(networks) > MOST_MEMBERS:

@@ -6,11 +6,9 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from retigrade.errors import RetigradeError
-
-Found = TypeVar("Found")
 
 DATABASE_FILE = "reviews.sqlite"
 # The first with ON CONFLICT DO UPDATE.
@@ -75,7 +73,7 @@ class Database:
                 self._connection.rollback()
             self.lock.notify_all()
 
-    def wait_for(self, look: Callable[[], Found], timeout: float | None = None) -> Found:
+    def wait_for[Found](self, look: Callable[[], Found], timeout: float | None = None) -> Found:
         """Call `look` under the lock, now and after each transaction or `wake`, until it finds something."""
         with self.lock:
             return self.lock.wait_for(look, timeout)

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from fastapi import HTTPException, Request
 from python_multipart.multipart import MultipartParser, parse_options_header
@@ -11,8 +10,6 @@ from starlette.requests import ClientDisconnect
 
 from retigrade.clinic.limits import MAX_REQUESTS, SECONDS_OF_SILENCE, QueueFullError, check_file_size, check_waiting
 from retigrade.parallel import usable_cores
-
-Output = TypeVar("Output")
 
 MAX_FILES = 10_000
 
@@ -26,7 +23,7 @@ class UploadQueue:
         self.requests = 0
         self._bytes = 0
 
-    async def process(self, request: Request, work: Callable[[str, bytes], Output]) -> list[Output]:
+    async def process[Output](self, request: Request, work: Callable[[str, bytes], Output]) -> list[Output]:
         """Call `work` on the name and contents of each part called `files`, and keep their order."""
         if self.requests >= MAX_REQUESTS:
             raise QueueFullError(f"the queue is full, with {MAX_REQUESTS} uploads waiting; try again shortly")
@@ -64,7 +61,7 @@ async def _chunks(request: Request) -> AsyncIterator[bytes]:
     try:
         while chunk := await asyncio.wait_for(anext(stream, b""), SECONDS_OF_SILENCE):
             yield chunk
-    except (TimeoutError, ClientDisconnect):
+    except TimeoutError, ClientDisconnect:
         raise HTTPException(408, "the upload stopped before its end") from None
 
 

@@ -74,7 +74,7 @@ class RetigradeController(Controller):  # type: ignore[misc]
             sites.is_over = True
 
 
-def _coordinate(sites: "_FlareSites", workspace: Any, job: str) -> None:
+def _coordinate(sites: _FlareSites, workspace: Any, job: str) -> None:
     # Importing PyTorch takes seconds, in which the sites can start.
     from retigrade.federation.coordinator import Coordinator
     from retigrade.federation.plan import Plan

@@ -66,7 +66,7 @@ def is_our_job(app: bytes) -> bool:
         with zipfile.ZipFile(io.BytesIO(app)) as archive:
             files = [name for name in archive.namelist() if name != "config/"]
             return files == [_CONFIG_FILE] and json.loads(archive.read(_CONFIG_FILE)) == SITE_CONFIG
-    except (zipfile.BadZipFile, ValueError):
+    except zipfile.BadZipFile, ValueError:
         return False
 
 

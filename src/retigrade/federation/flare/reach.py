@@ -32,7 +32,7 @@ def why_unreachable(kit: Kit) -> str | None:
             status = connection.getresponse().status
     except ssl.SSLCertVerificationError as error:
         raise RetigradeError(f"cannot trust the coordinator at {host}:{port}: {_cause_of(error, host, port)}") from None
-    except (ConnectionResetError, ssl.SSLError):
+    except ConnectionResetError, ssl.SSLError:
         return f"{host}:{port} closed the connection (if this lasts, a firewall or the coordinator's clock is at fault)"
     except (OSError, HTTPException) as error:
         return f"No coordinator at {host}:{port} ({getattr(error, 'strerror', None) or error})"

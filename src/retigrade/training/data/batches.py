@@ -94,4 +94,4 @@ class Batches:
 def _rarity(grades: NDArray[np.int64]) -> NDArray[np.float64]:
     """For each photo, the weight that would make all grades count alike; 1 where the grade is unknown."""
     counts = np.bincount(grades[grades >= 0], minlength=GRADE_COUNT)
-    return np.append(counts.sum() / np.maximum(np.count_nonzero(counts) * counts, 1), 1)[grades]
+    return np.asarray(np.append(counts.sum() / np.maximum(np.count_nonzero(counts) * counts, 1), 1)[grades])

@@ -34,7 +34,7 @@ class Cache:
     aspects: NDArray[np.float64]
 
     @classmethod
-    def fill(cls, folder: Path, paths: Sequence[Path], size: int) -> tuple["Cache", Scan]:
+    def fill(cls, folder: Path, paths: Sequence[Path], size: int) -> tuple[Cache, Scan]:
         """Prepare the photos that the folder lacks, and delete from it what was made from any others."""
         cache = cls(folder, size, [""] * len(paths), np.zeros((len(paths), 4)), np.zeros(len(paths)))
         scan = scan_photos(paths, lambda position: cache._admit(position, paths[position]))

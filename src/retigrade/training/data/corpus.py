@@ -67,7 +67,7 @@ class TrainingData:
                 tasks.add(name)
         return tasks
 
-    def at_size(self, size: int) -> "TrainingData":
+    def at_size(self, size: int) -> TrainingData:
         """The same photos and splits, prepared at that size."""
         if size == self.pixels.size:
             return self

@@ -12,14 +12,14 @@ from retigrade.training.data.spoil import Planes
 def scene(size: int, random: Generator) -> Planes:
     """RGB in 0-1. Many are given a retina's colours and round outline, so that neither is enough to pass."""
     draw = (_fallen_leaves, _fallen_leaves, _fallen_leaves, clouds, clouds, _page, _pattern)[random.integers(7)]
-    picture = draw(size, random).astype(np.float32)
+    picture: Planes = draw(size, random).astype(np.float32)
     grey = picture.mean(axis=2, keepdims=True)
     if random.random() < 0.5:
         tint = np.cumprod(random.uniform((0.6, 0.35, 0.1), (1.5, 0.9, 0.9)))
         picture = (grey + (picture - grey) * random.uniform(0, 0.4)) * tint
     mean = picture.mean(axis=(0, 1))
     picture = (mean + (picture - mean) * random.uniform(0.25, 1.2)) * random.uniform(0.4, 1.3)
-    picture = cv2.GaussianBlur(picture.astype(np.float32), (0, 0), 0.3 * 7 ** random.random())
+    picture = np.asarray(cv2.GaussianBlur(picture.astype(np.float32), (0, 0), 0.3 * 7 ** random.random()))
     picture = np.clip(picture + random.normal(0, 0.03 * random.random() ** 3, picture.shape), 1 / 255, 1)
     if random.random() < 0.5:
         line = np.linspace(-1, 1, size)
@@ -60,7 +60,7 @@ def _fallen_leaves(size: int, random: Generator) -> Planes:
         else:
             axes = (2 * radius, 2 * radius * random.uniform(0.2, 1))
             cv2.ellipse(canvas, (centre.tolist(), axes, random.uniform(0, 180)), colour, -1)
-    return canvas * (0.5 + clouds(size, random))
+    return np.asarray(canvas * (0.5 + clouds(size, random)))
 
 
 def _page(size: int, random: Generator) -> Planes:

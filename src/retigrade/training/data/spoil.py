@@ -31,7 +31,7 @@ def darken(photo: Planes, random: Generator) -> Planes:
 def wash_out(photo: Planes, random: Generator) -> Planes:
     """Overexpose it, or veil it in glare."""
     if random.random() < 0.5:  # overexposure, which clips green, where lesions show
-        return photo * random.uniform(0.95, 2) / max(photo[..., 1].mean(), 0.05) + random.uniform(0, 0.1)
+        return photo * random.uniform(0.95, 2) / max(float(photo[..., 1].mean()), 0.05) + random.uniform(0, 0.1)
     veil = random.uniform(0.75, 0.95)
     return photo * (1 - veil) + veil * random.uniform(0.65, 1) * random.uniform(0.85, 1, 3)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import Field, ValidationError
 
@@ -18,7 +18,6 @@ from retigrade.models.manifest import MEMBER_NAME, Combination
 from retigrade.training.recipes.recipe import PARENTS, SECTIONS, Recipe, Strict, without_sections
 
 Values = Mapping[str, Any]
-Checked = TypeVar("Checked", bound=Strict)
 
 #: The name of the stage of a recipe that has no others.
 ONLY_STAGE = ""
@@ -75,7 +74,7 @@ def load_recipe(name_or_file: Location, settings: Values | None = None, start: M
     return stages[ONLY_STAGE]
 
 
-def checked(kind: type[Checked], values: Values, recipe: Location) -> Checked:
+def checked[Checked: Strict](kind: type[Checked], values: Values, recipe: Location) -> Checked:
     """Validate the values. Raises RetigradeError, naming the recipe and each wrong one."""
     try:
         return kind.model_validate(values)
