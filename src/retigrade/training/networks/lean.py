@@ -1,4 +1,4 @@
-"""The built-in model's backbone, shaped for large photos on one core of a CPU. Importing this tells timm of it."""
+"""A backbone that is shaped for large photos on one core of a CPU. Importing this tells timm of it."""
 
 from typing import Any
 
@@ -20,6 +20,6 @@ default_cfgs = generate_default_cfgs({"retigrade_lean": {}})  # timm looks for t
 
 @register_model
 def retigrade_lean(pretrained: bool = False, **options: Any) -> nn.Module:
-    """It has no ImageNet weights: it learns from a teacher, or starts from the built-in model."""
+    """It has no ImageNet weights: it imitates a teacher."""
     shape = {"block_args": decode_arch_def(_STAGES), "stem_size": 16, "num_features": 256, "act_layer": nn.ReLU}
     return build_model_with_cfg(EfficientNet, "retigrade_lean", pretrained, **shape, **options)
