@@ -10,10 +10,11 @@ from pathlib import Path
 
 import timm
 import torch
-from common import RETIGRADE, camera_jpegs, parser, report, run, seconds
+from common import camera_jpegs, parser, report, seconds
 from PIL import Image
 from torchvision import datasets, transforms
 
+from retigrade import train
 from retigrade.datasets.load import load_data
 from retigrade.models.folder import load_model
 from retigrade.models.record import Record
@@ -64,7 +65,8 @@ def plain_rate(folder: Path) -> float:
 
 
 def our_rate(folder: Path, out: Path) -> float:
-    run(*RETIGRADE, "train", folder, "--out", out, "--set", "pretrained=false", "--set", f"epochs={EPOCHS}")
+    """The grades are arbitrary, so the model may learn only one. The command would exit with 1 for that."""
+    train(folder, out, settings={"pretrained": False, "epochs": EPOCHS})
     photos = sum(load_model(out).manifest.training["photos_by_grade"]["train"])
     epochs = list(csv.DictReader(Path(f"{out}.run/metrics.csv").read_text().splitlines()))
     return photos / statistics.mean(float(epoch["train_seconds"]) for epoch in epochs[1:])
@@ -94,7 +96,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "photos")
         write_photos(camera_jpegs(data), folder)
-        ours, plain = our_rate(folder, Path(scratch, "model")), plain_rate(folder / "train")
+        plain = plain_rate(folder / "train")  # first, since `train` tunes this process's allocator
+        ours = our_rate(folder, Path(scratch, "model"))
         shares = shares_of_a_step(folder, Path(scratch, "cache"))
     report(
         {"retigrade train: photos a second": ours, "ImageFolder loop: photos a second": plain, "times": ours / plain}
