@@ -51,6 +51,18 @@ class FolderKind:
         return [name for name in self.files if "*" not in name]
 
 
+def is_there(path: Path) -> bool:
+    """Ask this before starting afresh. Raises OSError where `Path.exists` would take a failing drive for an empty one.
+
+    A link to nowhere is there, so that reading it fails.
+    """
+    try:
+        path.lstat()
+    except FileNotFoundError, NotADirectoryError:
+        return False
+    return True
+
+
 @contextmanager
 def output_file(path: Path, recognise: Recognise, inputs: Iterable[Location | None] = ()) -> Iterator[Path]:
     """Yield a path to write to, which becomes `path` if the block ends well.
@@ -116,7 +128,7 @@ def output_folder(
 
 def check_folder(folder: Path, kind: FolderKind, inputs: Iterable[Location | None] = ()) -> None:
     """Raise now what `output_folder` would, for a command that writes only after long work."""
-    if os.path.lexists(folder) and not folder.is_dir():
+    if is_there(folder) and not folder.is_dir():
         raise RetigradeError(f"{folder} is a file; expected a folder to write in")
     _refuse_inputs([folder / name for name in kind.plain_names], inputs)
     if kind.shared:
@@ -218,7 +230,7 @@ class _Receipt:
             for parent in (self._folder / parent for parent in Path(name).parents[:-1]):
                 if parent.is_symlink() or parent.is_file():
                     raise _not_ours(parent)
-            is_free = not os.path.lexists(path) or (path.is_file() and not path.stat().st_size)
+            is_free = not is_there(path) or (path.is_file() and not path.stat().st_size)
             if not is_free and not self.is_ours(name):
                 raise _not_ours(path, is_edited=name in self._digests)
 

@@ -17,6 +17,7 @@ from retigrade.clinic.grading import BackgroundGrading
 from retigrade.clinic.store import Store
 from retigrade.clinic.watch import WatchedFolder
 from retigrade.clinic.web.server import Listener, serve_page
+from retigrade.files import is_there
 from retigrade.progress import log
 from retigrade.screening.grader import Grader
 
@@ -58,7 +59,7 @@ def run_clinic(
 
 @contextmanager
 def _sending(store: Store, ways: Ways) -> Iterator[Callable[[], Mapping[str, Any]] | None]:
-    if not (ways.archive or (store.folder / OUTBOX_FILE).exists()):
+    if not (ways.archive or is_there(store.folder / OUTBOX_FILE)):
         yield None
         return
     with closing(Outbox(store, ways.quiet_seconds)) as outbox:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import stat
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from retigrade.datasets.records import Dataset, LabelledPhoto, TableOptions
 from retigrade.datasets.splits import comparable_acquisitions
 from retigrade.datasets.tables import read_label_table
 from retigrade.errors import DataError
-from retigrade.files import Location
+from retigrade.files import Location, is_there
 from retigrade.progress import counted, first_few, log
 
 Data = Location | Sequence[Location]
@@ -35,11 +34,9 @@ def load_data(data: Data, options: TableOptions | None = None, *, log_columns: b
     whole, parts = Dataset(), []
     unlisted: dict[str, Path] = {}
     for path in as_paths(data):
-        try:
-            is_folder = stat.S_ISDIR(path.stat().st_mode)
-        except FileNotFoundError, NotADirectoryError:
-            raise DataError(f"{path}: no such table or folder") from None
-        part = (read_grade_folders if is_folder else read_label_table)(path, options)
+        if not is_there(path):
+            raise DataError(f"{path}: no such table or folder")
+        part = (read_grade_folders if path.is_dir() else read_label_table)(path, options)
         for table in part.tables if log_columns else ():
             log.info("Reading %s", table)
         photos = [replace(p, acquisition=acquire(p.path, None, p.acquisition, pattern)) for p in part.photos]

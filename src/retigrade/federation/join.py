@@ -68,7 +68,7 @@ def site_photos(data: Data, table: TableOptions | None) -> tuple[list[LabelledPh
 def check_site(photos: list[LabelledPhoto], kit: Path, out: Path, policy: Policy) -> tuple[SiteSettings, int]:
     """Read every photo, and set the budget. Returns the site's settings, and how many photos are unreadable."""
     run_folder, budget_file = make_run_folder(out), kit.resolve() / BUDGET_FILE
-    is_private = policy.epsilon is not None or budget_file.exists()
+    is_private = Budget.holds(budget_file, policy.epsilon)
     data = site_data(photos, run_folder, load_recipe("fedddr").network.size, policy.fewest_photos, is_private)
     usable = grade_counts(photo for photo, split in zip(data.photos, data.splits, strict=True) if split)
     log.info("The data is usable: %d graded photos, by grade %s", sum(usable), usable)

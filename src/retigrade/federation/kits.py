@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from retigrade.errors import RetigradeError
 from retigrade.federation.masking import common_name
 from retigrade.federation.protocol import MOST_SITES
-from retigrade.files import write_text
+from retigrade.files import is_there, write_text
 
 #: FLARE's name for the coordinator, which is also the name on its certificate.
 SERVER = "server"
@@ -142,7 +142,7 @@ def open_kit(folder: Path, command: Command) -> Kit:
 
 
 def _check_empty(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if is_there(folder) and (not folder.is_dir() or any(folder.iterdir())):
         raise RetigradeError(f"{folder} is not an empty folder; kits are never overwritten")
 
 

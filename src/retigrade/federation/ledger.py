@@ -9,7 +9,7 @@ from retigrade.evaluation.metrics import Metrics
 from retigrade.federation.aggregation import Weights
 from retigrade.federation.protocol import pack
 from retigrade.federation.sums import Sums
-from retigrade.files import write_text, written_whole
+from retigrade.files import is_there, write_text, written_whole
 from retigrade.models.folder import checksum
 
 CHECKPOINT_FILE = "checkpoint.json"
@@ -78,7 +78,7 @@ class Ledger:
 
     def load(self) -> History | None:
         """None for a new run."""
-        return History.model_validate_json(self._file.read_bytes()) if self._file.exists() else None
+        return History.model_validate_json(self._file.read_bytes()) if is_there(self._file) else None
 
     def save(self, history: History) -> None:
         """Then delete the arrays that it no longer names."""

@@ -17,7 +17,7 @@ from scipy.special import ndtri
 
 from retigrade.errors import RetigradeError
 from retigrade.federation.site import RefusedError
-from retigrade.files import write_text
+from retigrade.files import is_there, write_text
 from retigrade.progress import log
 
 #: A use of the Gaussian mechanism: its noise over its sensitivity, the share of the patients drawn, and how often.
@@ -57,16 +57,21 @@ class Budget:
     def __init__(self, file: Path) -> None:
         self._file, self._lock = file, FileLock(file.with_suffix(".lock"))
 
+    @staticmethod
+    def holds(file: Path, epsilon: float | None) -> bool:
+        """Once a budget exists it holds, asked for or not."""
+        return epsilon is not None or is_there(file)
+
     @classmethod
     def open(cls, file: Path, epsilon: float | None = None, delta: float | None = None) -> Budget | None:
-        """Set or change the limits. Once a budget exists it holds, asked for or not; None where there is none."""
+        """Set or change the limits. None where no budget holds."""
         budget = cls(file)
-        if epsilon is None and not file.exists(follow_symlinks=False):  # one that is out of reach still holds
+        if not cls.holds(file, epsilon):
             if delta is not None:
                 raise RetigradeError("--delta needs --epsilon")
             return None
         with budget._lock:
-            values = budget.account.model_dump() if file.exists(follow_symlinks=False) else {"delta": DELTA}
+            values = budget.account.model_dump() if is_there(file) else {"delta": DELTA}
             values |= {name: value for name, value in (("epsilon", epsilon), ("delta", delta)) if value is not None}
             try:
                 write_text(file, Account(**values).model_dump_json())

@@ -24,7 +24,7 @@ from retigrade.federation.plan import Plan, federated_recipe
 from retigrade.federation.privacy import Budget
 from retigrade.federation.serve import SECONDS_BETWEEN_LOOKS, coordinator_engine
 from retigrade.federation.site import GROUPS_FILE
-from retigrade.files import Location, write_text
+from retigrade.files import Location, is_there, write_text
 from retigrade.models.folder import Model, checksum
 from retigrade.models.record import Record, load_record
 from retigrade.models.saving import check_free, making_model
@@ -126,7 +126,7 @@ def _run(engine_for: Callable[[Kit], Engine], holdings: Holdings, run_folder: Pa
                 turn=home.with_name("turn.lock"),
             )
             settings = with_photos(settings, photos)
-            if not (run_folder / CHECKPOINT_FILE).exists():  # a new run has new sites
+            if not is_there(run_folder / CHECKPOINT_FILE):  # a new run has new sites
                 (home / GROUPS_FILE).unlink(missing_ok=True)
             Budget.open(settings.budget, policy.epsilon)
             while why_unreachable(kit) and not coordinator.has_finished():

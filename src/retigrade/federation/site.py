@@ -37,7 +37,7 @@ from retigrade.federation.protocol import (
     shared_terms,
     unpack,
 )
-from retigrade.files import write_text
+from retigrade.files import is_there, write_text
 from retigrade.models.folder import checksum
 from retigrade.progress import log
 
@@ -134,8 +134,8 @@ class Site:
         """Its records go in `folder`."""
         self._credentials, self._worker, self._allow_unmasked = credentials, worker, allow_unmasked
         self._sent_file, self._groups_file = folder / SENT_FILE, folder / GROUPS_FILE
-        exists = self._groups_file.exists()
-        self._groups = Groups.model_validate_json(self._groups_file.read_bytes()) if exists else Groups()
+        is_resumed = is_there(self._groups_file)
+        self._groups = Groups.model_validate_json(self._groups_file.read_bytes()) if is_resumed else Groups()
         self._holds = ""
         self._shared: Weights = {}
         self._pending: _Pending | None = None

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from retigrade.errors import RetigradeError
-from retigrade.files import OUTPUT_MARKER, check_folder, is_mid_swap, only_run, output_folder, write_text
+from retigrade.files import OUTPUT_MARKER, check_folder, is_mid_swap, is_there, only_run, output_folder, write_text
 from retigrade.models.folder import BUILT_IN_NAME, MODEL_FOLDER, RECORD_FILE, checksum, run_folder
 from retigrade.models.manifest import MANIFEST_FILE, Manifest
 from retigrade.models.record import NEXT_RECORD_FILE, Record, make_run_folder
@@ -17,7 +17,7 @@ def check_free(folder: Path, overwrite: bool) -> None:
     if str(folder) == BUILT_IN_NAME:
         raise RetigradeError(f"{BUILT_IN_NAME} names the model inside the package; choose another --out")
     check_folder(folder, MODEL_FOLDER)
-    if not overwrite and (folder / MANIFEST_FILE).exists() and not _is_unfinished(folder):
+    if not overwrite and is_there(folder / MANIFEST_FILE) and not _is_unfinished(folder):
         raise RetigradeError(f"{folder} already holds a model. Choose another --out, or replace it with --overwrite.")
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from retigrade.errors import RetigradeError
-from retigrade.files import OUTPUT_MARKER, PARTIAL_SUFFIX
+from retigrade.files import OUTPUT_MARKER, PARTIAL_SUFFIX, is_there
 
 TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods"})
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
@@ -51,7 +51,7 @@ def find_photos(paths: Iterable[Path]) -> Listing:
     photos: dict[tuple[str, str], Path] = {}
     passed_over = []
     for path in paths:
-        if not os.path.lexists(path):
+        if not is_there(path):
             raise RetigradeError(f"{path}: no such file or folder")
         listing = list_folder(path) if path.is_dir() else Listing([path])
         passed_over += listing.passed_over

@@ -12,7 +12,7 @@ from timm.utils import ModelEmaV3
 from torch import Tensor
 
 from retigrade.evaluation.metrics import Metrics
-from retigrade.files import written_whole
+from retigrade.files import is_there, written_whole
 from retigrade.progress import track
 from retigrade.training.loop import Loop, predict
 from retigrade.training.validation import joined
@@ -44,7 +44,7 @@ class Fit:
             loop.network, decay=loop.recipe.optimizer.weight_average, use_warmup=True, warmup_power=1
         )
         self._parts = {"network": loop.network, "average": self._average, "optimizer": loop.optimizer}
-        if checkpoint.exists():
+        if is_there(checkpoint):
             saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
             for name, part in self._parts.items():
                 part.load_state_dict(saved[name])

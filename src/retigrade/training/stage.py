@@ -14,7 +14,7 @@ from torch import nn
 
 from retigrade.errors import RetigradeError
 from retigrade.evaluation.ensembling import untuned
-from retigrade.files import PARTIAL_SUFFIX, write_text, written_whole
+from retigrade.files import PARTIAL_SUFFIX, is_there, write_text, written_whole
 from retigrade.grades import GRADE_COUNT
 from retigrade.models.folder import Model, checksum, load_model, model_files_in
 from retigrade.models.manifest import MOST_MEMBERS, WEIGHTS_FILE
@@ -95,7 +95,7 @@ class Stage:
         run_folder = make_run_folder(self.folder)
         checkpoint, marker = run_folder / "checkpoint.pt", run_folder / "done.json"
         identity = self._identity()
-        if marker.exists() and marker.read_text() == self._proof(identity):
+        if is_there(marker) and marker.read_text() == self._proof(identity):
             log.info("Already trained")
             return self._result()
         with self.accelerator.main_process_first():
@@ -103,7 +103,7 @@ class Stage:
                 claim(checkpoint, identity, overwrite)
                 marker.unlink(missing_ok=True)
             torch.manual_seed(self.recipe.optimizer.seed)
-            network, objective = self._build(resuming=checkpoint.exists())
+            network, objective = self._build(resuming=is_there(checkpoint))
         fit = Fit(Loop(network, objective, self.data, self.recipe, self.accelerator), checkpoint)
         self._announce(fit.state, objective)
         fit.run(partial(show_epoch, epochs=self.recipe.optimizer.epochs, run_folder=run_folder))
@@ -217,8 +217,8 @@ class Stage:
 def claim(checkpoint: Path, identity: dict[str, Any], overwrite: bool) -> None:
     """Resume only the very same run."""
     file = checkpoint.with_name("run.json")
-    if checkpoint.exists():
-        before = json.loads(file.read_bytes()) if file.exists() else {}
+    if is_there(checkpoint):
+        before = json.loads(file.read_bytes()) if is_there(file) else {}
         if changed := [name for name in identity if before.get(name) != identity[name]]:
             if not overwrite:
                 raise RetigradeError(

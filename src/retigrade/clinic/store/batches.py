@@ -5,6 +5,7 @@ from typing import Any
 
 from retigrade.clinic.store.database import Database, local_day, marks, now
 from retigrade.clinic.store.filing import copies_of, dossiers_touched, forget_patient, mark_conflicts, regroup
+from retigrade.files import is_there
 
 _DOSSIERS_AT_A_TIME = 100
 _PHOTOS = "(SELECT count(*) FROM photos WHERE batch = batches.id) AS photos"
@@ -57,7 +58,7 @@ class Batches:
         folder = database.folder / "photos" / str(batch)
         shutil.rmtree(folder, ignore_errors=True)  # the slow part, while others go on
         with database.transaction():
-            if folder.exists():
+            if is_there(folder):
                 shutil.rmtree(folder)
             database.all("DELETE FROM list_sizes WHERE batch = ?", batch)
             database.all("DELETE FROM batches WHERE id = ?", batch)

@@ -24,7 +24,7 @@ from retigrade.clinic.store.visits import StoredVisit, visits_of
 from retigrade.datasets.acquisition import Acquisition, acquire, corrected
 from retigrade.datasets.names import visit_named
 from retigrade.errors import RetigradeError
-from retigrade.files import OUTPUT_MARKER, only_run, private_folder
+from retigrade.files import OUTPUT_MARKER, is_there, only_run, private_folder
 from retigrade.grades import Eye
 from retigrade.reports.pictures import heat_overlay
 from retigrade.screening.result import Result
@@ -53,10 +53,11 @@ class Store:
         """Open the folder, making or upgrading it. Raise RetigradeError if it is not a store, or is in use."""
         self.folder, self.name_pattern = folder, name_pattern
         file = folder / DATABASE_FILE
-        if not file.exists() and folder.exists() and any(path.name != OUTPUT_MARKER for path in folder.iterdir()):
+        is_new = not is_there(file)
+        if is_new and folder.exists() and any(path.name != OUTPUT_MARKER for path in folder.iterdir()):
             raise RetigradeError(f"{folder} holds other files; give --store a new or empty folder")
         private_folder(folder)
-        if not file.exists():
+        if is_new:
             file.touch(0o600)
         with ExitStack() as opened:
             opened.enter_context(only_run(folder / "lock", folder))

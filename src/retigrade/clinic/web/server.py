@@ -15,7 +15,7 @@ from retigrade.clinic.store import Store
 from retigrade.clinic.web.app import create_app
 from retigrade.clinic.web.review import OutboxStatus
 from retigrade.errors import RetigradeError
-from retigrade.files import write_text
+from retigrade.files import is_there, write_text
 from retigrade.progress import log
 from retigrade.screening.grader import Grader
 
@@ -64,7 +64,7 @@ def serve_page(listener: Listener, store: Store, grader: Grader, outbox: OutboxS
     """Print the link, and serve the page and the API until the process is told to stop."""
     listener.check()
     token_file = listener.token_file or store.folder / TOKEN_FILE
-    if not token_file.exists():  # kept, so that scripts and open windows outlast a restart
+    if not is_there(token_file):  # kept, so that scripts and open windows outlast a restart
         write_text(token_file, secrets.token_hex(24))
     token, is_ipv6 = read_token(token_file), ":" in listener.host
     try:
