@@ -34,7 +34,6 @@ def test_channels_that_repeat_others_or_are_dead_go_at_no_cost(tiny_model):
         for layer in (block.conv_pw, block.bn1, block.conv_dw, block.bn2, block.se.conv_expand):
             for values in (values for values in layer.state_dict().values() if values.ndim):
                 values[:half] = values[half:].flip(0)
-        block.se.conv_reduce.weight.zero_()  # which twin it reads would matter
     halves = [block.conv_dw.groups // 2 for block in inner_blocks(network)]
     pruned, unseen = network.pruned(halves, batch(EYES[:30])), batch(EYES[30:])
     assert [block.conv_dw.weight.shape[0] for block in inner_blocks(pruned)] == halves

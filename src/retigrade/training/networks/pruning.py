@@ -46,23 +46,23 @@ def _paired(backbone: nn.Module, expansions: Sequence[int]) -> list[tuple[Any, i
 
 def _prune(block: Any, count: int, given: Tensor, wanted: Tensor) -> None:
     whole = deepcopy(block)
-    kept = _most_useful(*_moments(whole, given, wanted), count)
-    _keep(block, kept)
-    if hasattr(block.se, "conv_reduce"):  # the channels that go are taken at their means
-        for of, sign in ((whole, 1), (block, -1)):
-            means = _each(partial(_filtered, of), given).mean((0, 2, 3))
-            block.se.conv_reduce.bias += sign * of.se.conv_reduce.weight.flatten(1) @ means
-    fitted, norm = torch.linalg.solve(*_moments(block, given, wanted)).float(), block.bn3
+    _keep(block, _most_useful(*_moments(partial(_gated, whole), given, wanted), count))
+    if hasattr(block.se, "conv_reduce"):  # its gates must still heed the channels that go
+        squeezed = _each(lambda planes: whole.se.conv_reduce(_filtered(whole, planes)), given)
+        fitted = torch.linalg.solve(*_moments(partial(_filtered, block), given, squeezed)).float()
+        block.se.conv_reduce.weight.copy_(fitted[1:].T[..., None, None])
+        block.se.conv_reduce.bias.copy_(fitted[0])
+    fitted, norm = torch.linalg.solve(*_moments(partial(_gated, block), given, wanted)).float(), block.bn3
     gain = norm.weight / (norm.running_var + norm.eps).sqrt()
     block.conv_pwl.weight.copy_((fitted[1:] / gain).T[..., None, None])
     norm.running_mean.copy_((norm.bias - fitted[0]) / gain)
 
 
-def _moments(block: Any, given: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+def _moments(inner_of: Callable[[Tensor], Tensor], given: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
     """The normal equations from a constant and the inner channels to `wanted`."""
     grams, crosses = [], []
     for planes, target in zip(given.split(1), wanted, strict=True):
-        inner = functional.pad(block.se(_filtered(block, planes))[0].flatten(1), (0, 0, 1, 0), value=1)
+        inner = functional.pad(inner_of(planes)[0].flatten(1), (0, 0, 1, 0), value=1)
         grams.append(inner @ inner.T)
         crosses.append(inner @ target.flatten(1).T)
     gram, cross = (torch.stack(parts).sum(0, dtype=torch.float64) for parts in (grams, crosses))
@@ -98,6 +98,11 @@ def _keep(block: Any, kept: Tensor) -> None:
 def _filtered(block: Any, planes: Tensor) -> Tensor:
     filtered: Tensor = block.bn2(block.conv_dw(block.bn1(block.conv_pw(planes))))
     return filtered
+
+
+def _gated(block: Any, planes: Tensor) -> Tensor:
+    gated: Tensor = block.se(_filtered(block, planes))
+    return gated
 
 
 def _each(layer: Callable[[Tensor], Tensor], photos: Tensor) -> Tensor:
