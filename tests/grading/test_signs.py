@@ -46,8 +46,13 @@ def test_a_field_that_lacks_the_macula_clears_no_eye_and_says_nothing_of_oedema(
     assert group_visits([result])[0].left.action == "retake"
 
 
-@pytest.mark.parametrize(("logit", "is_diseased", "is_shown"), [(2, False, True), (-3, False, False), (-3, True, True)])
-def test_only_disease_explains_a_faint_fovea(logit, is_diseased, is_shown):
+@pytest.mark.parametrize(
+    ("column", "logit", "is_plain"),
+    [(30, 2, True), (30, -1, True), (30, -3, False), (8, 2, True), (8, 0.5, False), (8, -3, False)],
+)
+def test_only_disease_explains_a_faint_fovea_and_one_off_the_centre_must_be_plainer(column, logit, is_plain):
     maps = np.full((2, 60, 60), -9.0)
-    maps[0, 30, 10], maps[1, 30, 30] = 2, logit
-    assert Anatomy.of(maps, 0.15).shows_macula(is_diseased) == is_shown
+    maps[0, 30, column + 20], maps[1, 30, column] = 2, logit
+    anatomy = Anatomy.of(maps, 0.15)
+    assert anatomy.shows_macula(is_diseased=False) == is_plain
+    assert anatomy.shows_macula(is_diseased=True)

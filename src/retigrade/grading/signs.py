@@ -18,6 +18,8 @@ _LASER_CELLS = 6
 _IN_VIEW = 0.85  # from the centre, for enough of the macula to lie inside the field
 _CENTRED = 0.55
 _DISC_TO_FOVEA = (0.4, 1.1)
+# Off the centre, the dim rim of a field with no macula can pass for a fovea.
+_PLAIN_OFF_CENTRE = 0.7
 
 
 def strengths_of(outputs: Mapping[str, Floats], probabilities: Floats) -> dict[str, float]:
@@ -36,17 +38,22 @@ class Anatomy:
 
     disc: Point | None
     fovea: Point | None
-    #: The fovea was placed only by its distance from the disc.
+    #: Its peak is too weak to clear an eye.
     is_fovea_faint: bool
 
     @classmethod
     def of(cls, maps: Floats, threshold: float) -> Self:
         """From the disc's and the fovea's maps of logits."""
         disc, fovea = map(peak, maps)
-        has_disc, has_fovea = sigmoid(maps.max(axis=(1, 2))) >= threshold
+        disc_strength, fovea_strength = sigmoid(maps.max(axis=(1, 2))).tolist()
+        has_disc, is_centred = disc_strength >= threshold, math.hypot(*fovea) <= _CENTRED
         # Disease can hide the fovea; a faint peak at the right distance from the disc still places it.
-        is_faint = bool(has_disc and not has_fovea and _DISC_TO_FOVEA[0] <= math.dist(disc, fovea) <= _DISC_TO_FOVEA[1])
-        return cls(disc if has_disc else None, fovea if has_fovea or is_faint else None, is_faint)
+        fits_disc = has_disc and _DISC_TO_FOVEA[0] <= math.dist(disc, fovea) <= _DISC_TO_FOVEA[1]
+        return cls(
+            disc if has_disc else None,
+            fovea if fovea_strength >= threshold or fits_disc else None,
+            is_fovea_faint=fovea_strength < (threshold if is_centred else max(threshold, _PLAIN_OFF_CENTRE)),
+        )
 
     def shows_macula(self, is_diseased: bool) -> bool:
         """Whether the fovea lies well inside the field. A nasal field has faint peaks too, so those clear no eye."""
