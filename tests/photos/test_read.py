@@ -2,6 +2,7 @@ import os
 import struct
 import zlib
 
+import jpeg_ls
 import numpy as np
 import pytest
 from hypothesis import given
@@ -92,6 +93,44 @@ def test_dicom_from_other_writers(name):
         open_picture(get_testdata_file(f"{n}.dcm", download=False)).reduced(1) for n in (name, "SC_rgb_rle")
     )
     assert np.abs(found.astype(int) - expected).mean() < 3
+
+
+def claiming(frame, marker, offset, size):
+    start = frame.index(marker) + offset
+    return frame[:start] + size + frame[start + len(size) :]
+
+
+JPEG_LS = bytes(jpeg_ls.encode_array(EYE, interleave_mode=2))
+JPEG_2000 = encoded(EYE, "JPEG2000", no_jp2=True)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("frame", "syntax", "cause"),
+    [
+        (claiming(JPEG_2000, b"\xff\x51", 6, struct.pack(">II", 9000, 70)), uid.JPEG2000Lossless, "claim 9000x70"),
+        (claiming(JPEG_LS, b"\xff\xf7", 5, struct.pack(">HH", 70, 9000)), uid.JPEGLSLossless, "claim 9000x70"),
+        (
+            claiming(encoded(EYE, "JPEG", progressive=True), b"\xff\xc2", 5, struct.pack(">HH", 12000, 13000)),
+            uid.JPEGExtended12Bit,
+            "too large: 13000x12000",
+        ),
+    ],
+    ids=["JPEG 2000", "JPEG-LS", "JPEG"],
+)
+def test_a_dicom_frame_is_not_decoded_at_a_size_that_damage_gave_it(frame, syntax, cause):
+    with pytest.raises(UnreadablePhotoError, match=cause):
+        read(as_dicom(EYE, "RGB", frame, syntax))
+
+
+def test_jpeg_ls_dicom_is_read_whole():
+    assert np.array_equal(open_picture(as_dicom(EYE, "RGB", JPEG_LS, uid.JPEGLSLossless)).reduced(1), EYE)
+
+
+def test_a_dicom_jpeg_is_prepared_alike_where_rows_and_columns_are_wrong():
+    wrong = as_dicom(EYE, "YBR_FULL_422", encoded(EYE, "JPEG"), uid.JPEGBaseline8Bit, Rows=3000, Columns=4000)
+    assert np.array_equal(read(wrong).pixels, read(FILES["DICOM JPEG"]).pixels)
+    assert read(wrong).field_size == read(FILES["DICOM JPEG"]).field_size
 
 
 def test_an_unsupported_dicom_compression_is_not_called_corrupt():

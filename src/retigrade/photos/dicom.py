@@ -1,11 +1,15 @@
 """DICOM photographs."""
 
+import io
+import re
+import struct
 from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
 import pydicom
 import simplejpeg
+from PIL import Image
 from pydicom import uid
 from pydicom.encaps import get_frame
 from pydicom.pixels import apply_color_lut, get_decoder, pixel_array
@@ -24,6 +28,7 @@ _WIDEFIELD_CLASSES = (
 _PHOTO_CLASS_WORDS = ("Photograph", "SecondaryCapture", "VL")
 # Baseline and extended JPEG, and the retired progressive kinds, which some converters still write.
 _LOSSY_JPEG = tuple(f"1.2.840.10008.1.2.4.{number}" for number in (50, 51, 53, 55))
+_JPEG_LS_SIZE = re.compile(rb"\xff\xf7\x00..(....)", re.DOTALL)  # in its frame header, which Pillow does not know
 
 
 def read_dicom_header(file: BinaryIO) -> Header:
@@ -78,11 +83,12 @@ def _picture(dataset: pydicom.FileDataset) -> Picture:
     if "TransferSyntaxUID" not in dataset.file_meta:  # a bare data set, which can only be uncompressed
         is_implicit = dataset.original_encoding[0]
         dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if is_implicit else uid.ExplicitVRLittleEndian
-    width, height = dataset.Columns, dataset.Rows
     colours, syntax = dataset.PhotometricInterpretation, dataset.file_meta.TransferSyntaxUID
     is_lossless = syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1)
     if (is_lossless or syntax in _LOSSY_JPEG) and dataset.BitsStored == 8:
-        frame = get_frame(dataset.PixelData, 0, number_of_frames=1)
+        frame = _frame(dataset)
+        width, height = _own_size(frame, syntax)
+        check_size(width, height)
         if is_lossless:  # pydicom has no decoder for it, and it cannot be decoded at reduced size
             if colours.startswith("YBR") or simplejpeg.decode_jpeg_header(frame, strict=False)[2] == "YCbCr":
                 raise UnreadablePhotoError(
@@ -95,12 +101,30 @@ def _picture(dataset: pydicom.FileDataset) -> Picture:
         decode_jpeg(frame, width, height, 8)  # pydicom's decoder would not notice damage
     if not _can_decode(syntax):
         raise UnreadablePhotoError(f"DICOM in {syntax.name} is not supported; export it uncompressed")
+    if syntax in (*uid.JPEG2000TransferSyntaxes, *uid.JPEGLSTransferSyntaxes):
+        width, height = _own_size(_frame(dataset), syntax)
+        if (width, height) != (dataset.Columns, dataset.Rows):
+            raise UnreadablePhotoError(
+                f"truncated or corrupt: its pixels claim {width}x{height}, its header {dataset.Columns}x{dataset.Rows}"
+            )
     samples = pixel_array(dataset)
     if colours == "PALETTE COLOR":
         samples = apply_color_lut(samples, dataset)
     elif 8 < dataset.BitsStored < 16:
         samples = (samples >> (dataset.BitsStored - 8)).astype(np.uint8)
     return from_array(samples)
+
+
+def _frame(dataset: pydicom.Dataset) -> bytes:
+    return get_frame(dataset.PixelData, 0, number_of_frames=1)
+
+
+def _own_size(frame: bytes, syntax: str) -> tuple[int, int]:
+    """Decoders go by this width and height, whatever the header says: one damaged byte can claim gigabytes."""
+    if syntax in uid.JPEGLSTransferSyntaxes and (size := _JPEG_LS_SIZE.search(frame)):
+        height, width = struct.unpack(">HH", size[1])
+        return width, height
+    return Image.open(io.BytesIO(frame), formats=("JPEG", "JPEG2000")).size
 
 
 def _can_decode(syntax: str) -> bool:
