@@ -1,52 +1,77 @@
 """Photos a second beside fastdrs with MobileNetV2, and beside the floor of decoding plus network."""
 
+import os
+import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pydicom
 from common import RETIGRADE, beside_floor, camera_jpegs, fill_folder, median_seconds, parser, report, run
-from fastdrs.inference import PyTorchPredictor
-from fastdrs.models import build_model
 from PIL import Image
 
 from retigrade import Grader
 
 # Its weights are random here, which does not change its speed.
-PEER_ON_ONE_PHOTO = """
+PEER = """
 import sys
 from fastdrs.inference import PyTorchPredictor
 from fastdrs.models import build_model
-PyTorchPredictor(build_model("mobilenet_v2", pretrained=False)).predict(sys.argv[1])
+peer, photos = PyTorchPredictor(build_model("mobilenet_v2", pretrained=False)), sys.argv[1:]
 """
+PEER_CALLS = {"predict": "[peer.predict(photo) for photo in photos]", "predict_batch": "peer.predict_batch(photos)"}
+# By default, glibc hands each full-size picture back to the system, and the next one must be paged in again.
+ALLOCATORS = {"as installed": {}, "tuned": {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}}
+
+
+@contextmanager
+def warm_peer(call: str, photos: list[Path], allocator: dict[str, str]) -> Iterator[Callable[[], None]]:
+    """In a process of its own, since its speed depends on what else has used the allocator."""
+    program = [sys.executable, "-u", "-c", f"{PEER}for _ in sys.stdin: {call}; print('done')", *photos]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(program, env=os.environ | allocator, text=True, **pipes) as process:
+
+        def grade_all() -> None:
+            print(file=process.stdin, flush=True)
+            if "done\n" not in process.stdout:
+                raise RuntimeError("fastdrs stopped")
+
+        grade_all()
+        yield grade_all
 
 
 def against_peer(photos: list[Path], grader: Grader, scratch: Path) -> dict[str, float]:
-    peer = PyTorchPredictor(build_model("mobilenet_v2", pretrained=False))
     grade_folder = partial(
         run, *RETIGRADE, "grade", fill_folder(scratch / "many", photos, 500), "--out", scratch / "out.csv"
     )
-    jobs = {
-        "fastdrs predict": (len(photos), lambda: [peer.predict(photo) for photo in photos]),
-        "fastdrs predict_batch": (len(photos), lambda: peer.predict_batch(photos)),
+    ours = {
         "Grader.grade_many": (len(photos) * 4, lambda: list(grader.grade_many(photos * 4))),
         "retigrade grade, start-up included": (500, grade_folder),
         "retigrade grade --report": (500, partial(grade_folder, "--report", scratch / "report")),
     }
-    times = median_seconds({name: job for name, (_, job) in jobs.items()})
+    with ExitStack() as peers:
+        jobs = ours | {
+            f"fastdrs {method}, {setting}": (len(photos), peers.enter_context(warm_peer(call, photos, allocator)))
+            for setting, allocator in ALLOCATORS.items()
+            for method, call in PEER_CALLS.items()
+        }
+        times = median_seconds({name: job for name, (_, job) in jobs.items()})
     rates = {name: jobs[name][0] / time for name, time in times.items()}
-    fastest_peer = max(rate for name, rate in rates.items() if name.startswith("fastdrs"))
-    return {f"{name}: photos a second": rate for name, rate in rates.items()} | {
-        f"{name}: times fastdrs": rate / fastest_peer for name, rate in rates.items() if "fastdrs" not in name
-    }
+    figures = {f"{name}: photos a second": rate for name, rate in rates.items()}
+    for setting in ALLOCATORS:
+        fastest = max(rates[f"fastdrs {method}, {setting}"] for method in PEER_CALLS)
+        figures |= {f"{name}: times fastdrs {setting}": rates[name] / fastest for name in ours}
+    return figures
 
 
 def one_photo(photo: Path) -> dict[str, float]:
     return median_seconds(
         {
-            "one photo, fastdrs: seconds": partial(run, sys.executable, "-c", PEER_ON_ONE_PHOTO, photo),
+            "one photo, fastdrs: seconds": partial(run, sys.executable, "-c", PEER + PEER_CALLS["predict"], photo),
             "one photo, retigrade grade: seconds": partial(run, *RETIGRADE, "grade", photo),
         }
     )

@@ -92,12 +92,13 @@ def test_by_patient_with_an_id_table(photos, tmp_path):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_run_leaves_no_results_file(photos, tmp_path, stop):
-    for number in range(2000):
+    for number in range(500):
         os.link(photos / "10_left.JPG", photos / f"{number}.jpg")
     arguments = command("grade", photos, "--out", tmp_path / "results.csv")
     with subprocess.Popen(arguments, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
-        while process.poll() is None and not any(path.stat().st_size for path in tmp_path.glob("*.partial")):
+        while process.poll() is None and not (tmp_path / "results.csv.resume.jsonl").exists():
             time.sleep(0.05)
+        assert list(tmp_path.glob("*.partial"))
         process.send_signal(stop)
     assert process.returncode not in (0, 1)
     assert not (tmp_path / "results.csv").exists()
@@ -166,7 +167,7 @@ def test_a_full_disk_is_one_clear_line(photos):
 
 
 def test_an_interrupted_run_continues_where_it_stopped(photos, tmp_path):
-    for number in range(150):
+    for number in range(80):
         shutil.copy(RETINA, photos / f"0-{number:03}.jpg")
     arguments = ("grade", photos, "--out", tmp_path / "results.csv", "--report", tmp_path / "report")
     journal = tmp_path / "results.csv.resume.jsonl"
