@@ -71,7 +71,7 @@ class Worklist:
         values = {"unit": unit, "model": self._model, "gate": self._gate, "now": datetime.now()}
         page = render("worklist.html", sections=sections, pictures=self._pictures, **values)
         (self._staged / _PAGE).write_text(page, encoding="utf-8", errors="backslashreplace")
-        shown = set(re.findall(r"[0-9a-f]{24}\.jpg", page))
+        shown = set(re.findall(rf"{_THUMBNAILS}/([0-9a-f]{{24}}\.jpg)", page))
         for thumbnail in (self._staged / _THUMBNAILS).iterdir():
             if thumbnail.name not in shown:
                 thumbnail.unlink()
