@@ -53,7 +53,8 @@ class Worklist:
         jpeg = as_jpeg(result.prepared.pixels)
         # Named by content, so that a page never shows another eye than the one it was written for.
         name = f"{_THUMBNAILS}/{_thumbnail_name(jpeg)}"
-        (self._staged / name).write_bytes(jpeg)
+        if not _is_ours(self._staged / name):  # a kill amid rewriting a copy's thumbnail would lose that one's too
+            (self._staged / name).write_bytes(jpeg)
         self._pictures[result.file] = Pictures.of(result, name, self._model)
         return astuple(self._pictures[result.file])
 
