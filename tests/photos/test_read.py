@@ -17,10 +17,12 @@ from retigrade.photos.prepare import prepare
 from retigrade.photos.read import open_picture, read_header
 
 EYE = drawn_eye(0, 2)
+JPEG_2000 = encoded(EYE, "JPEG2000", no_jp2=True)
+JPEG_LS = bytes(jpeg_ls.encode_array(EYE, interleave_mode=2))
 FILES = {kind: encoded(EYE, kind) for kind in ("JPEG", "PNG", "TIFF", "BMP", "WEBP")} | {
     "DICOM": as_dicom(EYE),
     "DICOM JPEG": as_dicom(EYE, "YBR_FULL_422", encoded(EYE, "JPEG"), uid.JPEGBaseline8Bit),
-    "DICOM JPEG 2000": as_dicom(EYE, "RGB", encoded(EYE, "JPEG2000", no_jp2=True), uid.JPEG2000Lossless),
+    "DICOM JPEG 2000": as_dicom(EYE, "RGB", JPEG_2000, uid.JPEG2000Lossless),
 }
 
 
@@ -98,10 +100,6 @@ def test_dicom_from_other_writers(name):
 def claiming(frame, marker, offset, size):
     start = frame.index(marker) + offset
     return frame[:start] + size + frame[start + len(size) :]
-
-
-JPEG_LS = bytes(jpeg_ls.encode_array(EYE, interleave_mode=2))
-JPEG_2000 = encoded(EYE, "JPEG2000", no_jp2=True)
 
 
 @pytest.mark.filterwarnings("ignore")
